@@ -1,0 +1,36 @@
+"""Visual question answering that generalises to new combinations of known words."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from smtvqa.errors import InputError
+
+if TYPE_CHECKING:
+    from smtvqa.data.source import prepare
+    from smtvqa.engine.evaluation import compare, evaluate, predict
+    from smtvqa.engine.training import train
+    from smtvqa.predictor import load
+    from smtvqa.world.generator import generate
+
+__all__ = ["InputError", "compare", "evaluate", "generate", "load", "predict", "prepare", "train"]
+
+# Imported on first use, so that `--help` and `generate` do not wait for torch.
+_HOMES = {
+    "compare": "engine.evaluation",
+    "evaluate": "engine.evaluation",
+    "generate": "world.generator",
+    "load": "predictor",
+    "predict": "engine.evaluation",
+    "prepare": "data.source",
+    "train": "engine.training",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'smtvqa' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"smtvqa.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

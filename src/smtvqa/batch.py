@@ -1,0 +1,48 @@
+"""What every model takes and returns.
+
+B batch, W tokens of the question, L phrases or layers, N regions, F feature width, M modules,
+A answers. In a `pad` mask True marks padding; in `phrases_BLW` True marks a token of the phrase.
+"""
+
+import dataclasses
+from dataclasses import dataclass, field
+from typing import Self
+
+import torch
+from torch import Tensor
+
+MAX_TOKENS = 512
+
+
+@dataclass(frozen=True)
+class Sizes:
+    """What the training data fixes in a model."""
+
+    tokens: int
+    tags: int
+    answers: int
+    features: int
+
+
+@dataclass(frozen=True)
+class Batch:
+    tokens_BW: Tensor
+    tags_BW: Tensor
+    token_pad_BW: Tensor
+    phrases_BLW: Tensor
+    phrase_count_B: Tensor
+    features_BNF: Tensor
+    boxes_BN4: Tensor
+    positions_BN2: Tensor
+    region_pad_BN: Tensor
+
+    def to(self, device: torch.device) -> Self:
+        moved = {name: tensor.to(device, non_blocking=True) for name, tensor in vars(self).items()}
+        return dataclasses.replace(self, **moved)
+
+
+@dataclass(frozen=True)
+class Output:
+    logits_BA: Tensor
+    losses: dict[str, Tensor] = field(default_factory=dict)  # weighted, to add to the answer loss
+    module_weights_BLM: Tensor | None = None  # zero in layers that a question did not run

@@ -1,0 +1,21 @@
+"""The one error that users are meant to see."""
+
+import difflib
+from collections.abc import Iterable, Sequence
+
+
+class InputError(Exception):
+    """Bad input. The message says what is wrong, where, and what to do."""
+
+
+def unknown_name(kind: str, name: str, known: Iterable[str]) -> str:
+    """A message for a misspelt name, which offers the nearest known one."""
+    names = sorted(known)
+    nearest = difflib.get_close_matches(name, names, n=1, cutoff=0)
+    hint = f" Did you mean {nearest[0]!r}? Known: {', '.join(names)}." if nearest else ""
+    return f"unknown {kind} {name!r}.{hint}"
+
+
+def first_few(items: Sequence[str], separator: str = ", ", shown: int = 5) -> str:
+    rest = [f"and {len(items) - shown:,} more"] if len(items) > shown else []
+    return separator.join([*items[:shown], *rest])

@@ -1,0 +1,86 @@
+"""Reading JSON, and writing files and folders so that they appear whole or not at all."""
+
+import json
+import os
+import shutil
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import platformdirs
+
+from smtvqa.errors import InputError
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("SMTVQA_CACHE") or platformdirs.user_cache_dir("smtvqa"))
+
+
+def read_json(path: Path, object_hook: Callable[[dict[str, Any]], Any] | None = None) -> Any:
+    try:
+        return json.loads(path.read_bytes(), object_hook=object_hook)
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}") from error
+    except json.JSONDecodeError as error:
+        place = f"line {error.lineno}, column {error.colno}"
+        raise InputError(f"{path}, {place}: not valid JSON ({error.msg})") from error
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path}, byte {error.start}: not JSON text in UTF-8") from error
+    except RecursionError as error:
+        raise InputError(f"{path}: the JSON is nested too deeply") from error
+
+
+def write_json(path: Path, value: Any) -> None:
+    write_file(path, (json.dumps(value, indent=2) + "\n").encode())
+
+
+def write_file(path: Path, content: bytes) -> None:
+    """Replace `path` in one step, so that a failure leaves the old file as it was."""
+    partial = path.with_name(f".{path.name}.partial")
+    try:
+        with partial.open("wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def require_unused(folder: Path, advice: str = "Choose another folder.") -> None:
+    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        raise InputError(f"{folder} is already in use, and is never overwritten. {advice}")
+
+
+@contextmanager
+def new_folder(folder: Path) -> Iterator[Path]:
+    """Yield a scratch folder, whose content moves to `folder` if the block succeeds."""
+    require_unused(folder)
+    folder = folder.resolve()
+    scratch = folder.with_name(f".{folder.name}.{uuid.uuid4().hex[:8]}.partial")
+    scratch.mkdir(parents=True)
+    try:
+        yield scratch
+        if folder.exists():  # it stays, for it may be someone's working directory
+            require_unused(folder)
+            for entry in scratch.iterdir():
+                shutil.move(entry, folder)
+        else:
+            scratch.rename(folder)
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
+
+
+@contextmanager
+def cache_entry(folder: Path) -> Iterator[Path]:
+    """Like `new_folder`, where another process may finish the same entry first."""
+    scratch = folder.with_name(f".{folder.name}.{uuid.uuid4().hex[:8]}.partial")
+    scratch.mkdir(parents=True)
+    try:
+        yield scratch
+        if not folder.exists():
+            scratch.rename(folder)
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)

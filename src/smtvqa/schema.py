@@ -1,0 +1,135 @@
+"""Plain data that passes between the layers."""
+
+import unicodedata
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from smtvqa.errors import InputError
+
+Ints: TypeAlias = NDArray[np.integer[Any]]
+Floats: TypeAlias = NDArray[np.floating[Any]]
+
+ATTRIBUTES = {
+    "size": ("small", "large"),
+    "color": ("gray", "red", "blue", "green", "brown", "purple", "cyan", "yellow"),
+    "material": ("rubber", "metal"),
+    "shape": ("cube", "sphere", "cylinder"),
+}
+RELATIONS = ("left", "right", "front", "behind")
+RADIUS = {"small": 0.35, "large": 0.7}
+IMAGE_WIDTH, IMAGE_HEIGHT, FOCAL_PIXELS = 480, 320, 525.0
+
+# Each CLOSURE test, with the name of its template file in CLOSURE's repository.
+CLOSURE_TESTS = {
+    "and_mat_spa": "and_sim_loc",
+    "or_mat": "or_sim",
+    "or_mat_spa": "or_sim_loc",
+    "compare_mat": "compare_sim",
+    "compare_mat_spa": "compare_sim_loc",
+    "embed_spa_mat": "chain_loc_sim",
+    "embed_mat_spa": "chain_sim_loc",
+}
+
+# Starts `info.version` in generated files, whose image names are also those of the real CLEVR.
+GENERATED_VERSION = "smtvqa-"
+
+MAX_QUESTION_CHARACTERS = 1000
+
+
+class Step(NamedTuple):
+    """One call in a program. `inputs` are the places of earlier steps."""
+
+    function: str
+    inputs: tuple[int, ...] = ()
+    values: tuple[str, ...] = ()
+
+
+Program: TypeAlias = tuple[Step, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class SceneObject:
+    attributes: Mapping[str, str]
+    coords: Sequence[float]  # x, y, z in the world
+    pixel: Sequence[float]  # x from the left, y from the top, depth
+    rotation: float = 0.0
+
+
+@dataclass(frozen=True, slots=True)
+class Scene:
+    """Object j is left of object i when j is in `relationships["left"][i]`."""
+
+    image: str
+    objects: Sequence[SceneObject]
+    directions: Mapping[str, Sequence[float]]
+    relationships: Mapping[str, Sequence[Sequence[int]]]
+
+
+@dataclass(frozen=True, slots=True)
+class Example:
+    id: str  # unique within its set
+    set_name: str
+    image: str
+    question: str
+    answer: str | None = None
+    program: Program | None = None
+    template: str | None = None
+
+
+class Parse(NamedTuple):
+    """A question's words, each with its dependency tag and the place of its head."""
+
+    words: Sequence[str]
+    tags: Sequence[str]
+    heads: Sequence[int]  # a root is its own head
+
+
+@dataclass(frozen=True, slots=True)
+class Parses:
+    """The parses of Q questions, with their W words laid end to end."""
+
+    starts: Ints  # Q + 1 places: question q has the words from starts[q] to starts[q + 1]
+    words_W: Ints  # places in `word_list`
+    tags_W: Ints  # places in `tag_list`
+    heads_W: Ints  # places in W
+    word_list: Sequence[str]
+    tag_list: Sequence[str]
+
+    @property
+    def question_W(self) -> Ints:
+        return np.repeat(np.arange(len(self.starts) - 1), np.diff(self.starts))
+
+
+@dataclass(frozen=True, slots=True)
+class Regions:
+    """The N regions of one picture."""
+
+    features_NF: Floats
+    boxes_N4: Floats  # x1, y1, x2, y2 as shares of the picture
+    positions_N2: Floats  # rightwards and away from the camera, roughly within [-1, 1]
+
+
+def clean_question(text: str) -> str:
+    """The form in which a question is parsed, wherever it comes from."""
+    if len(text) > MAX_QUESTION_CHARACTERS:
+        raise InputError(
+            f"the question has {len(text):,} characters; the limit is {MAX_QUESTION_CHARACTERS:,}"
+        )
+    if not text.isascii():
+        if any(unicodedata.category(character) == "Cs" for character in text):
+            raise InputError("the question is not valid Unicode text")
+        text = unicodedata.normalize("NFKC", text)
+    if not any(map(str.isalnum, text)):
+        raise InputError("the question has no words")
+    return " ".join(text.split())
+
+
+def answer_text(answer: bool | int | str) -> str:
+    """CLEVR's spelling of an answer that its generator leaves as a boolean or an integer."""
+    if isinstance(answer, bool):
+        return "yes" if answer else "no"
+    return str(answer)
