@@ -1,0 +1,1 @@
+"""A CLEVR-like world: scenes, programs and the questions that they stand for."""

@@ -1,0 +1,140 @@
+"""Generates a data set in CLEVR's layout."""
+
+import hashlib
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+from random import Random
+
+from joblib import Parallel, delayed
+
+from smtvqa.errors import InputError
+from smtvqa.files import new_folder
+from smtvqa.progress import Progress
+from smtvqa.schema import GENERATED_VERSION, Program
+from smtvqa.world.clevr_json import list_file, question_fields, scene_json
+from smtvqa.world.grammar import grammar_templates
+from smtvqa.world.holdout import HoldOut
+from smtvqa.world.questions import Questioner
+from smtvqa.world.scenes import random_scene
+from smtvqa.world.template_files import load_templates
+from smtvqa.world.templates import Template
+
+# CLEVR's generator forgets its tallies this often. Each block has a seed of its own, so the
+# files do not depend on the number of cores.
+SCENES_PER_BLOCK = 250
+FEWEST_BLOCKS_FOR_WORKERS = 8
+DEFAULT_HOPS = 2
+MOST_SCENES = 1_000_000  # image names have six digits
+FEWEST_VAL_SCENES, MOST_VAL_SCENES = 20, 2000
+
+
+@dataclass(frozen=True)
+class _Recipe:
+    templates: Sequence[Template]
+    hold_outs: Sequence[HoldOut]
+    seed: int
+
+    def questioners(self, split: str, rng: Random) -> dict[str, Questioner]:
+        """The split's questioners, by the name of their set. Only the test split names any."""
+        if split != "test":
+            return {"": Questioner(self.templates, rng, self.is_in_distribution)}
+        return {h.name: Questioner(self.templates_of(h), rng, h.matches) for h in self.hold_outs}
+
+    def is_in_distribution(self, program: Program) -> bool:
+        return not any(hold_out.matches(program) for hold_out in self.hold_outs)
+
+    def templates_of(self, hold_out: HoldOut) -> list[Template]:
+        return [template for template in self.templates if hold_out.matches(template.skeleton)]
+
+
+def generate(
+    out: str | PathLike[str],
+    *,
+    scenes: int = 1000,
+    templates: str | PathLike[str] | None = None,
+    hold_out: str | Sequence[str] = (),
+    hops: int | None = None,
+    seed: int = 0,
+) -> dict[str, int]:
+    """Write `scenes` training scenes and a tenth as many for validation, with their questions.
+
+    Questions that match a `hold_out` pattern appear only in a test split, on scenes of its own.
+    Returns the number of questions in each split.
+    """
+    if not 1 <= scenes <= MOST_SCENES:
+        raise InputError(f"the number of scenes must be from 1 to {MOST_SCENES:,}, not {scenes:,}")
+    recipe = _Recipe(_templates(templates, hops), _hold_outs(hold_out), seed)
+    for each in recipe.hold_outs:
+        if not recipe.templates_of(each):
+            advice = " More --hops may bring it within reach." if templates is None else ""
+            raise InputError(f"hold-out {each.spec!r} matches no question of this world.{advice}")
+
+    val_scenes = min(max(scenes // 10, FEWEST_VAL_SCENES), MOST_VAL_SCENES)
+    sizes = {"train": scenes, "val": val_scenes, **({"test": val_scenes} if hold_out else {})}
+    with new_folder(Path(out)) as folder, Progress("generating", sum(sizes.values())) as progress:
+        return {
+            split: _write_split(folder, split, size, recipe, progress)
+            for split, size in sizes.items()
+        }
+
+
+def _templates(folder: str | PathLike[str] | None, hops: int | None) -> list[Template]:
+    if folder is None:
+        return grammar_templates(DEFAULT_HOPS if hops is None else hops)
+    if hops is not None:
+        raise InputError("--hops sets the built-in grammar, so it cannot go with --templates")
+    return load_templates(Path(folder))
+
+
+def _hold_outs(specs: str | Sequence[str]) -> list[HoldOut]:
+    hold_outs = [HoldOut(spec) for spec in ([specs] if isinstance(specs, str) else specs)]
+    for name, uses in Counter(each.name for each in hold_outs).items():
+        if uses > 1:
+            raise InputError(f"two hold-outs are named {name!r}")
+    return hold_outs
+
+
+def _write_split(folder: Path, split: str, size: int, recipe: _Recipe, progress: Progress) -> int:
+    blocks = [range(size)[i : i + SCENES_PER_BLOCK] for i in range(0, size, SCENES_PER_BLOCK)]
+    workers = Parallel(-1 if len(blocks) >= FEWEST_BLOCKS_FOR_WORKERS else 1, return_as="generator")
+    first_scene = scene_json(random_scene("", _scene_rng(recipe.seed, split, 0)), split, 0)
+    info = {"version": GENERATED_VERSION + hashlib.sha256(first_scene.encode()).hexdigest()[:8]}
+    written: Counter[str] = Counter()
+    with (
+        list_file(folder, "scenes", split, info) as scene_file,
+        list_file(folder, "questions", split, info) as question_file,
+    ):
+        for scenes, questions in workers(delayed(_block)(recipe, split, b) for b in blocks):
+            for scene in scenes:
+                scene_file.add(scene)
+            for set_name, fields in questions:
+                question_file.add(f'{{"question_index":{question_file.count},{fields}}}')
+                written[set_name] += 1
+            progress.advance(len(scenes))
+
+    for set_name in recipe.questioners(split, Random()).keys() - written.keys():
+        if set_name:
+            raise InputError(f"no question for hold-out {set_name!r} in {size} scenes. Use more.")
+        raise InputError(f"the templates and hold-outs leave no question for the {split} split")
+    return written.total()
+
+
+def _scene_rng(seed: int, split: str, first_index: int) -> Random:
+    # Apart from the questions' numbers, so that one seed gives the same scenes for any templates.
+    return Random(f"scenes {seed} {split} {first_index}")
+
+
+def _block(recipe: _Recipe, split: str, indices: range) -> tuple[list[str], list[tuple[str, str]]]:
+    scene_rng = _scene_rng(recipe.seed, split, indices.start)
+    questioners = recipe.questioners(split, Random(f"text {recipe.seed} {split} {indices.start}"))
+    scenes, questions = [], []
+    for index in indices:
+        scene = random_scene(f"CLEVR_{split}_{index:06d}.png", scene_rng)
+        scenes.append(scene_json(scene, split, index))
+        for name, questioner in questioners.items():
+            for question in questioner.ask(scene):
+                questions.append((name, question_fields(question, scene.image, split, index, name)))
+    return scenes, questions

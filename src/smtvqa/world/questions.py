@@ -1,0 +1,83 @@
+"""Asks questions about one scene after another, keeping families and answers in balance."""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from random import Random
+from typing import Any, NamedTuple
+
+from smtvqa.schema import Program, Scene, answer_text
+from smtvqa.world.executor import SceneIndex
+from smtvqa.world.filling import Filler
+from smtvqa.world.templates import Template
+
+QUESTIONS_PER_SCENE = 10
+TRIES_PER_FAMILY = 12
+FAILURES_PER_TURN = 8  # lets a family that cannot be balanced, or rarely fits, give way
+
+
+class Question(NamedTuple):
+    text: str
+    answer: str
+    program: Program
+    template: Template
+
+
+class _Family:
+    def __init__(self, templates: list[Template]) -> None:
+        self.templates = templates
+        self.odds = list(itertools.accumulate(template.weight for template in templates))
+        self.turns = 0.0
+        self.tallies: dict[str, dict[Any, int]] = {}  # last function -> answer -> times given
+
+    def tally_for(self, template: Template) -> dict[Any, int]:
+        last = template.nodes[-1].type
+        if last not in self.tallies:
+            self.tallies[last] = dict.fromkeys(template.rules.answers(template.answer_kind), 0)
+        return self.tallies[last]
+
+
+class Questioner:
+    def __init__(
+        self,
+        templates: Iterable[Template],
+        rng: Random,
+        wanted: Callable[[Program], bool] = lambda _: True,
+    ) -> None:
+        grouped = defaultdict(list)
+        for template in templates:
+            grouped[template.file, template.family].append(template)
+        self._families = [_Family(members) for members in grouped.values()]
+        self._rng, self._wanted = rng, wanted
+
+    def ask(self, scene: Scene) -> list[Question]:
+        """Up to ten questions, each from another family, the least asked families first."""
+        index = SceneIndex(scene)
+        filler = Filler(index, self._rng)
+        questions = []
+        for family in sorted(self._families, key=lambda f: f.turns + self._rng.random()):
+            if question := self._ask_from(family, index, filler):
+                family.turns += 1
+                questions.append(question)
+                if len(questions) == QUESTIONS_PER_SCENE:
+                    break
+            else:
+                family.turns += 1 / FAILURES_PER_TURN
+        return questions
+
+    def _ask_from(self, family: _Family, index: SceneIndex, filler: Filler) -> Question | None:
+        rng = self._rng
+        for template in rng.choices(family.templates, cum_weights=family.odds, k=TRIES_PER_FAMILY):
+            filled = filler.fill(template)
+            if filled is None:
+                continue
+            values, answer = filled
+            rules, tally = template.rules, family.tally_for(template)
+            if answer not in tally or tally[answer] > rules.most_allowed(tally.values()):
+                continue
+            program = template.program(values)
+            if rules.is_degenerate(program, index, answer, rng) or not self._wanted(program):
+                continue
+            tally[answer] += 1
+            return Question(template.wording(values, rng), answer_text(answer), program, template)
+        return None
