@@ -1,0 +1,1 @@
+"""Prepared data on disk, and its way into batches."""

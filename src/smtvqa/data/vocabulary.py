@@ -1,0 +1,57 @@
+"""What a run learns from its training split before the first step."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+
+from smtvqa.batch import Sizes
+from smtvqa.data.split import Split
+from smtvqa.errors import InputError
+from smtvqa.files import read_json, write_file, write_json
+from smtvqa.text.tokenizer import WordTokenizer
+
+UNKNOWN_TAG = "<unknown>"
+REGIONS_FOR_MEAN = 100_000
+
+
+@dataclass(frozen=True)
+class Vocabulary:
+    tokenizer: WordTokenizer
+    tags: list[str]  # UNKNOWN_TAG first
+    answers: list[str]
+    feature_mean: list[float]
+
+    @classmethod
+    def learn(cls, train: Split, most_tokens: int) -> Self:
+        parses = train.parses
+        word_counts = dict(zip(parses.word_list, np.bincount(parses.words_W).tolist(), strict=True))
+        images = np.zeros(len(train.region_starts) - 1, bool)
+        images[train.image_rows] = True
+        regions = np.flatnonzero(np.repeat(images, np.diff(train.region_starts)))
+        sample_NF = train.features[regions[:: 1 + len(regions) // REGIONS_FOR_MEAN]]
+        return cls(
+            WordTokenizer.learn(word_counts, most_tokens),
+            [UNKNOWN_TAG, *sorted(parses.tag_list)],
+            sorted(set(train.column("answer"))),
+            (sample_NF.sum(axis=0, dtype=np.float64) / max(len(sample_NF), 1)).tolist(),
+        )
+
+    @property
+    def sizes(self) -> Sizes:
+        return Sizes(len(self.tokenizer), len(self.tags), len(self.answers), len(self.feature_mean))
+
+    def save(self, folder: Path) -> None:
+        write_file(folder / "tokenizer.json", self.tokenizer.to_json().encode())
+        lists = {"tags": self.tags, "answers": self.answers, "feature_mean": self.feature_mean}
+        write_json(folder / "vocabulary.json", lists)
+
+    @classmethod
+    def load(cls, folder: Path) -> Self:
+        lists = read_json(folder / "vocabulary.json")
+        try:
+            tokenizer = WordTokenizer.from_json((folder / "tokenizer.json").read_text("utf-8"))
+            return cls(tokenizer, **lists)
+        except Exception as error:  # tokenizers raises nothing narrower
+            raise InputError(f"{folder}: the run's vocabulary is damaged ({error})") from error

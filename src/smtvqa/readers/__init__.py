@@ -1,0 +1,1 @@
+"""Published file formats, read into Examples and Scenes."""

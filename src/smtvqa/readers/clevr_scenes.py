@@ -1,0 +1,72 @@
+"""Scene files of CLEVR."""
+
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from smtvqa.errors import InputError, first_few
+from smtvqa.files import read_json
+from smtvqa.readers.clevr_records import image_name, read_records
+from smtvqa.schema import ATTRIBUTES, Scene, SceneObject
+
+MOST_OBJECTS = 100
+LARGEST_COORDINATE = 10_000  # features are stored as float16
+
+
+@dataclass(frozen=True)
+class SceneFile:
+    scenes: dict[str, Scene]  # by image name
+    version: str | None
+
+
+def read_scenes(path: Path) -> SceneFile:
+    scenes, version = read_records(
+        read_json(path), "scenes", path, lambda record, _: to_scene(record, image_name(record))
+    )
+    if repeated := [name for name, n in Counter(s.image for s in scenes).items() if n > 1]:
+        raise InputError(f"{path}: more than one scene for {first_few(repeated)}")
+    return SceneFile({scene.image: scene for scene in scenes}, version)
+
+
+def to_scene(record: dict[str, Any], image: str) -> Scene:
+    objects, directions = record["objects"], record["directions"]
+    if not isinstance(objects, list) or not all(isinstance(it, dict) for it in objects):
+        raise InputError("'objects' must be a list of JSON objects")
+    if len(objects) > MOST_OBJECTS:
+        raise InputError(f"the scene has {len(objects):,} objects; the limit is {MOST_OBJECTS}")
+    if not isinstance(directions, dict):
+        raise InputError("'directions' must be a JSON object")
+    return Scene(
+        image,
+        [_object(it, place) for place, it in enumerate(objects)],
+        {name: _triple(directions, name) for name in ("right", "behind")},
+        record.get("relationships") or record.get("relations") or {},
+    )
+
+
+def _object(record: dict[str, Any], place: int) -> SceneObject:
+    try:
+        for name, values in ATTRIBUTES.items():
+            if record[name] not in values:
+                raise InputError(f"the {name} {record[name]!r} is none of {', '.join(values)}")
+        coords, pixel = _triple(record, "3d_coords"), _triple(record, "pixel_coords")
+        if pixel[2] <= 0:
+            raise InputError("the depth in 'pixel_coords' must be above 0")
+    except KeyError as error:
+        raise InputError(f"object {place}: {error} is missing") from error
+    except InputError as error:
+        raise InputError(f"object {place}: {error}") from error
+    attributes = {name: record[name] for name in ATTRIBUTES}
+    return SceneObject(attributes, coords, pixel, record.get("rotation", 0.0))
+
+
+def _triple(record: dict[str, Any], key: str) -> list[float]:
+    value = record[key]
+    if not (
+        isinstance(value, list | tuple)
+        and len(value) == 3
+        and all(isinstance(x, int | float) and abs(x) < LARGEST_COORDINATE for x in value)
+    ):
+        raise InputError(f"{key!r} must be three numbers, each within ±{LARGEST_COORDINATE:,}")
+    return list(value)

@@ -1,0 +1,1 @@
+"""From a question to words, phrases and tokens."""

@@ -1,0 +1,43 @@
+"""Byte-level BPE over the parser's words, so that each token belongs to exactly one word."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Self
+
+from tokenizers import Tokenizer, models, pre_tokenizers, trainers
+
+
+class WordTokenizer:
+    def __init__(self, tokenizer: Tokenizer) -> None:
+        self._tokenizer = tokenizer
+
+    @classmethod
+    def learn(cls, word_counts: Mapping[str, int], most_tokens: int) -> Self:
+        tokenizer = Tokenizer(models.BPE())
+        tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=True)
+        trainer = trainers.BpeTrainer(
+            vocab_size=most_tokens,
+            initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
+            show_progress=False,
+        )
+        tokenizer.train_from_iterator(_running_text(word_counts), trainer)
+        return cls(tokenizer)
+
+    @classmethod
+    def from_json(cls, text: str) -> Self:
+        return cls(Tokenizer.from_str(text))
+
+    def to_json(self) -> str:
+        return self._tokenizer.to_str()
+
+    def __len__(self) -> int:
+        return self._tokenizer.get_vocab_size()
+
+    def encode(self, words: Sequence[str]) -> list[list[int]]:
+        return [self._tokenizer.encode(word).ids for word in words]
+
+
+def _running_text(word_counts: Mapping[str, int]) -> Iterator[str]:
+    # Counts only rank the merges. Scaling them down spares reading millions of repeats.
+    scale = min(1.0, 200_000 / sum(word_counts.values()))
+    for word, count in sorted(word_counts.items()):
+        yield f" {word}" * max(1, round(count * scale))

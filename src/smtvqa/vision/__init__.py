@@ -1,0 +1,1 @@
+"""From what is known of a picture to its Regions."""
