@@ -1,0 +1,12 @@
+"""One file a model. Each takes a Batch and returns an Output."""
+
+from smtvqa.models.base import Model
+from smtvqa.models.question_only import QuestionOnly
+from smtvqa.models.smt import SMT
+from smtvqa.models.transformer import Transformer
+
+MODELS: dict[str, type[Model]] = {
+    "smt": SMT,
+    "transformer": Transformer,
+    "question-only": QuestionOnly,
+}

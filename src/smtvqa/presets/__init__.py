@@ -1,0 +1,34 @@
+"""The named starting points for a run: one TOML file each."""
+
+import tomllib
+from dataclasses import dataclass
+from importlib import resources
+from typing import Any
+
+from smtvqa.errors import InputError, unknown_name
+
+DEFAULT_PRESET = "smt-small"
+
+
+@dataclass(frozen=True)
+class Preset:
+    name: str
+    model: str
+    description: str
+    settings: dict[str, Any]
+
+
+def all_presets() -> list[Preset]:
+    files = sorted(resources.files(__name__).iterdir(), key=lambda file: file.name)
+    return [
+        Preset(file.name.removesuffix(".toml"), **tomllib.loads(file.read_text("utf-8")))
+        for file in files
+        if file.name.endswith(".toml")
+    ]
+
+
+def read_preset(name: str) -> Preset:
+    presets = {preset.name: preset for preset in all_presets()}
+    if name not in presets:
+        raise InputError(unknown_name("preset", name, presets))
+    return presets[name]
