@@ -1,0 +1,3 @@
+from smtvqa.cli.main import main
+
+main()

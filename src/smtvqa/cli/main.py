@@ -1,0 +1,214 @@
+"""Thin commands over the Python API. Nothing at this file's top level may import torch."""
+
+import dataclasses
+import json
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+import smtvqa
+from smtvqa.cli import tables
+from smtvqa.errors import InputError
+from smtvqa.presets import DEFAULT_PRESET, all_presets
+from smtvqa.progress import say
+from smtvqa.settings import parse_assignment
+
+app = typer.Typer(
+    help=smtvqa.__doc__,
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+Source = Annotated[
+    Path, Argument(help="A CLEVR or CLOSURE folder, a question file, or the output of prepare.")
+]
+RunFolder = Annotated[Path, Argument(help="A folder that train wrote.")]
+Features = Annotated[
+    str | None,
+    Option(help="What the model sees. scene (the default): true attributes and positions."),
+]
+Scenes = Annotated[
+    Path | None, Option(help="The CLEVR scene file, where SOURCE has none, as with CLOSURE.")
+]
+SplitName = Annotated[
+    str | None, Option(help="Default: val. For CLOSURE: test, or val if there is no test.")
+]
+AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
+
+
+@app.command()
+def demo(
+    out: Annotated[
+        Path | None, Option(help="A new folder. Default: the next free runs/demo-N.")
+    ] = None,
+) -> None:
+    """Generate a small world, train on it and print the scores."""
+    from smtvqa.demo import run_demo
+
+    folder, results = run_demo(out)
+    rows = [[n, f"{result.accuracy:.1f}", tables.interval(result)] for n, result in results.items()]
+    tables.print_table(["", "accuracy", "95% interval"], rows)
+    first = next(iter(results.values()))
+    print(f"\n{first.total:,} questions about new scenes, seed 0. {tables.input_note(first.input)}")
+    print(f"The data and the runs are in {folder}.")
+
+
+@app.command()
+def generate(
+    out: Annotated[Path, Argument(help="A new folder, which gets CLEVR's layout.")],
+    scenes: Annotated[int, Option(help="Training scenes. A tenth as many validate.")] = 1000,
+    templates: Annotated[
+        Path | None, Option(help="CLEVR's or CLOSURE's templates. Default: the built-in grammar.")
+    ] = None,
+    hold_out: Annotated[
+        list[str] | None,
+        Option(
+            help="A composition that only the test split has, such as 'union(same_*)'. Repeatable."
+        ),
+    ] = None,
+    hops: Annotated[
+        int | None, Option(help="The most relations in a built-in question, 0 to 3. Default: 2.")
+    ] = None,
+    seed: int = 0,
+) -> None:
+    """Generate scenes, and questions with programs and answers."""
+    sizes = smtvqa.generate(
+        out, scenes=scenes, templates=templates, hold_out=hold_out or (), hops=hops, seed=seed
+    )
+    _print_sizes(sizes)
+
+
+@app.command()
+def prepare(
+    source: Source,
+    features: Features = None,
+    scenes: Scenes = None,
+    out: Annotated[
+        Path | None, Option(help="Also write a portable copy that needs no parser.")
+    ] = None,
+) -> None:
+    """Parse the questions ahead of time. Otherwise train and evaluate do it."""
+    _print_sizes(smtvqa.prepare(source, features=features, scenes=scenes, out=out))
+
+
+@app.command()
+def train(
+    source: Source,
+    out: Annotated[Path, Option(help="A new folder for the run.")],
+    preset: Annotated[str | None, Option(help=f"See presets. Default: {DEFAULT_PRESET}.")] = None,
+    features: Features = None,
+    scenes: Scenes = None,
+    seed: Annotated[int | None, Option(help="Default: 0.")] = None,
+    steps: Annotated[
+        int | None, Option(help="The length of the run. Default: the preset's.")
+    ] = None,
+    assignments: Annotated[
+        list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a setting. Repeatable.")
+    ] = None,
+    resume: Annotated[bool, Option("--resume", help="Continue the run in --out.")] = False,
+) -> None:
+    """Train a model from questions and answers."""
+    done = smtvqa.train(
+        source,
+        out,
+        preset=preset,
+        features=features,
+        scenes=scenes,
+        seed=seed,
+        steps=steps,
+        settings=dict(map(parse_assignment, assignments or ())),
+        resume=resume,
+    )
+    print(
+        f"{done.folder}: {done.steps:,} steps in {done.seconds:,.0f} s. "
+        f"Best validation accuracy: {done.val_accuracy:.1f}% at step {done.best_step:,}."
+    )
+
+
+@app.command()
+def evaluate(
+    run: RunFolder,
+    source: Source,
+    scenes: Scenes = None,
+    features: Features = None,
+    split: SplitName = None,
+    checkpoint: Annotated[str, Option(help="best or last.")] = "best",
+    as_json: AsJson = False,
+) -> None:
+    """Score a run, by set and by question type."""
+    result = smtvqa.evaluate(
+        run, source, scenes=scenes, features=features, split=split, checkpoint=checkpoint
+    )
+    if as_json:
+        _print_json(dataclasses.asdict(result))
+    else:
+        tables.print_evaluation(result)
+
+
+@app.command()
+def compare(
+    source: Source,
+    runs: Annotated[list[Path], Argument(help="Folders that train wrote.")],
+    scenes: Scenes = None,
+    features: Features = None,
+    split: SplitName = None,
+    as_json: AsJson = False,
+) -> None:
+    """Score several runs, with the mean and spread over seeds."""
+    results = smtvqa.compare(source, runs, scenes=scenes, features=features, split=split)
+    if as_json:
+        _print_json([dataclasses.asdict(result) for result in results])
+    else:
+        tables.print_comparisons(results)
+
+
+@app.command()
+def predict(
+    run: RunFolder,
+    source: Source,
+    out: Annotated[Path, Option(help="A new file.")],
+    format: Annotated[str, Option(help="jsonl, or clevr for one answer a line.")] = "jsonl",
+    scenes: Scenes = None,
+    features: Features = None,
+    split: SplitName = None,
+) -> None:
+    """Write a run's answers to a file. The questions need no answers."""
+    records = smtvqa.predict(
+        run, source, out=out, format=format, scenes=scenes, features=features, split=split
+    )
+    print(f"{out}: {len(records):,} answers")
+
+
+@app.command()
+def presets(as_json: AsJson = False) -> None:
+    """List the presets. --json adds their settings."""
+    if as_json:
+        _print_json([dataclasses.asdict(preset) for preset in all_presets()])
+    else:
+        rows = [(preset.name, preset.description) for preset in all_presets()]
+        tables.print_table(("preset", ""), rows, numbers=False)
+
+
+def _print_sizes(sizes: dict[str, int]) -> None:
+    for split, size in sizes.items():
+        print(f"{split}: {size:,} questions")
+
+
+def _print_json(value: Any) -> None:
+    print(json.dumps(value, indent=2))
+
+
+def main() -> None:
+    try:
+        app(prog_name="smtvqa")
+    except InputError as error:
+        say(f"error: {error}")
+        sys.exit(2)
+    except OSError as error:
+        say(f"error: {error.filename}: {error.strerror}" if error.filename else f"error: {error}")
+        sys.exit(2)

@@ -1,0 +1,85 @@
+"""Results as tables on standard output."""
+
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+if TYPE_CHECKING:
+    from smtvqa.engine.evaluation import Comparison, Evaluation
+    from smtvqa.engine.scoring import Score, Spread
+
+_INPUT_NOTES = {"scene": "Input: true scenes, not pixels."}
+
+
+def print_table(
+    header: Sequence[str], *sections: Iterable[Sequence[str]], numbers: bool = True
+) -> None:
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False)
+    for place, title in enumerate(header):
+        table.add_column(
+            Text(title), justify="right" if place and numbers else "left", overflow="fold"
+        )
+    for section in sections:
+        for row in section:
+            table.add_row(*map(Text, row))  # names from users' files are never markup
+        table.add_section()
+    console = Console()
+    console.print(table) if console.is_terminal else Console(width=250).print(table)
+
+
+def print_evaluation(result: "Evaluation") -> None:
+    whole = f"mean of {len(result.sets)} tests" if result.is_mean_of_sets else "all questions"
+    sections = [
+        [_score_row(f"{label}: {name}", score) for name, score in scores.items()]
+        for label, scores in [("set", result.sets), ("type", result.types)]
+        if len(scores) > 1 or label == "type"
+    ]
+    if len(result.templates) > 1 and result.templates != result.sets:
+        sections.append([_score_row(f"template: {n}", s) for n, s in result.templates.items()])
+    header = ("", "accuracy", "95% interval", "correct", "total")
+    print_table(header, [_score_row(whole, result)], *sections)
+    print(f"\nExact match on the {result.split!r} split. {input_note(result.input)}")
+    print(
+        f"Coverage: {result.coverage:.1f}% of the questions have an answer that the run can give."
+    )
+
+
+def print_comparisons(comparisons: Sequence["Comparison"]) -> None:
+    names = list(comparisons[0].sets)
+    rows = [
+        ["runs", *(str(len(each.seeds)) for each in comparisons)],
+        ["seeds", *(",".join(map(str, each.seeds)) for each in comparisons)],
+        ["accuracy", *(_spread(each.accuracy) for each in comparisons)],
+        ["worst run", *(f"{min(each.accuracy.values):.1f}" for each in comparisons)],
+    ]
+    by_set = [
+        [n, *(_spread(each.sets[n]) for each in comparisons)] for n in names if len(names) > 1
+    ]
+    print_table(["", *(each.name for each in comparisons)], rows, by_set)
+    print(f"\nMean ± standard deviation over runs. {input_note(comparisons[0].input)}")
+
+
+def input_note(kind: str) -> str:
+    return _INPUT_NOTES[kind]
+
+
+def interval(score: "Score") -> str:
+    return "{:.1f} to {:.1f}".format(*score.interval)
+
+
+def _score_row(name: str, score: "Score") -> list[str]:
+    return [
+        name,
+        f"{score.accuracy:.1f}",
+        interval(score),
+        f"{score.correct:,}",
+        f"{score.total:,}",
+    ]
+
+
+def _spread(spread: "Spread") -> str:
+    return f"{spread.mean:.1f}" + ("" if spread.std is None else f" ± {spread.std:.1f}")

@@ -1,0 +1,169 @@
+"""`predict`, `evaluate` and `compare`: trained runs applied to a source."""
+
+import json
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from smtvqa.data.source import Source
+from smtvqa.data.split import Split
+from smtvqa.engine.hardware import best_device
+from smtvqa.engine.inference import BATCH_SIZE, likeliest_answers
+from smtvqa.engine.run import Run
+from smtvqa.engine.scoring import Score, Spread, question_type, scores_by
+from smtvqa.errors import InputError, unknown_name
+from smtvqa.files import write_file
+from smtvqa.progress import Progress
+
+PREDICTION_FORMATS = ("jsonl", "clevr")
+
+
+@dataclass(frozen=True)
+class Evaluation(Score):
+    sets: dict[str, Score]
+    types: dict[str, Score]
+    templates: dict[str, Score]
+    coverage: float  # the percentage of questions whose answer the run can give at all
+    is_mean_of_sets: bool
+    input: str
+    split: str
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """Runs that differ in nothing but their seed."""
+
+    name: str
+    seeds: list[int]
+    accuracy: Spread
+    sets: dict[str, Spread]
+    input: str
+
+
+def evaluate(
+    run: str | PathLike[str],
+    source: str | PathLike[str],
+    *,
+    scenes: str | PathLike[str] | None = None,
+    features: str | None = None,
+    split: str | None = None,
+    checkpoint: str = "best",
+    batch_size: int = BATCH_SIZE,
+) -> Evaluation:
+    """Exact-match accuracy. For a CLOSURE folder it is the unweighted mean of the tests."""
+    opened, found = Run.open(run), Source(source, features=features, scenes=scenes)
+    name = split or found.split_to_evaluate()
+    data = _split_for(opened, found, name).answered()
+    given, _ = _answers(opened, data, checkpoint, batch_size)
+    truth = data.column("answer")
+    right = [a == b for a, b in zip(given, truth, strict=True)]
+
+    sets = scores_by(data.column("set"), right)
+    overall = Score.mean_of(list(sets.values())) if found.is_closure else Score.of(right)
+    known = set(opened.vocabulary.answers)
+    return Evaluation(
+        **vars(overall),
+        sets=sets,
+        types=scores_by(map(question_type, data.column("last_function"), truth), right),
+        templates=scores_by(data.column("template"), right),
+        coverage=100 * sum(answer in known for answer in truth) / len(truth),
+        is_mean_of_sets=found.is_closure,
+        input=opened.extractor,
+        split=name,
+    )
+
+
+def predict(
+    run: str | PathLike[str],
+    source: str | PathLike[str],
+    *,
+    out: str | PathLike[str] | None = None,
+    format: str = "jsonl",
+    scenes: str | PathLike[str] | None = None,
+    features: str | None = None,
+    split: str | None = None,
+) -> list[dict[str, Any]]:
+    """One record a question, in the source's order. With `out`, also written to that new file."""
+    if format not in PREDICTION_FORMATS:
+        raise InputError(unknown_name("format", format, PREDICTION_FORMATS))
+    if out is not None and Path(out).exists():
+        raise InputError(f"{out} already exists, and is never overwritten. Choose another file.")
+    opened, found = Run.open(run), Source(source, features=features, scenes=scenes)
+    data = _split_for(opened, found, split or found.split_to_evaluate())
+    columns = {name: data.column(name) for name in ("set", "id", "image", "question")}
+    columns["answer"], columns["confidence"] = _answers(opened, data, "best", BATCH_SIZE)
+    records = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+    if out is not None:
+        lines = map(json.dumps, records) if format == "jsonl" else columns["answer"]
+        Path(out).parent.mkdir(parents=True, exist_ok=True)
+        write_file(Path(out), "".join(f"{line}\n" for line in lines).encode())
+    return records
+
+
+def compare(
+    source: str | PathLike[str],
+    runs: Sequence[str | PathLike[str]],
+    *,
+    scenes: str | PathLike[str] | None = None,
+    features: str | None = None,
+    split: str | None = None,
+) -> list[Comparison]:
+    """Evaluate each run, and give the mean and spread over runs that differ only in their seed."""
+    groups: dict[str, dict[int, Run]] = defaultdict(dict)
+    for run in map(Run.open, runs):
+        seed = run.recipe.training.seed
+        fingerprints = [split["fingerprint"] for split in run.data.values()]
+        group = groups[repr((run.recipe.model_name, run.recipe.values | {"seed": 0}, fingerprints))]
+        if seed in group:
+            raise InputError(f"{run.folder} repeats {group[seed].folder}: same settings and seed")
+        group[seed] = run
+
+    comparisons = []
+    for group in groups.values():
+        results = [
+            evaluate(run.folder, source, scenes=scenes, features=features, split=split)
+            for run in group.values()
+        ]
+        first = next(iter(group.values()))
+        comparisons.append(
+            Comparison(
+                name=_label(first, [next(iter(other.values())) for other in groups.values()]),
+                seeds=list(group),
+                accuracy=Spread.of([result.accuracy for result in results]),
+                sets={n: Spread.of([r.sets[n].accuracy for r in results]) for n in results[0].sets},
+                input=results[0].input,
+            )
+        )
+    return comparisons
+
+
+def _label(run: Run, others: Sequence[Run]) -> str:
+    """The preset, and what tells the run from others of that preset."""
+    peers = [other for other in others if other.recipe.preset == run.recipe.preset]
+    differences = [
+        f"{name}={value}"
+        for name, value in run.recipe.values.items()
+        if name != "seed" and any(peer.recipe.values[name] != value for peer in peers)
+    ]
+    if len({peer.data["train"]["fingerprint"] for peer in peers}) > 1:
+        differences.append(f"data={run.data['train']['fingerprint'][:6]}")
+    return " ".join([run.recipe.preset, *differences])
+
+
+def _split_for(run: Run, source: Source, name: str) -> Split:
+    run.require_parser(source.parser(name))  # before any time goes into parsing
+    return source.split(name)
+
+
+def _answers(
+    run: Run, data: Split, checkpoint: str, batch_size: int
+) -> tuple[list[str], list[float]]:
+    model = run.load_model(checkpoint).to(best_device())
+    with Progress("answering", len(data)) as progress:
+        numbers, confidences = likeliest_answers(
+            model, run.encode(data), batch_size, progress.advance
+        )
+    return [run.vocabulary.answers[number] for number in numbers], confidences.tolist()

@@ -1,0 +1,134 @@
+"""The run folder: all that a trained model needs to answer questions, wherever it is moved."""
+
+import importlib.metadata
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+from typing import Any, Self
+
+import safetensors
+import safetensors.torch
+import torch
+from torch import Tensor
+
+from smtvqa.data.encoded import EncodedSplit
+from smtvqa.data.split import Split
+from smtvqa.data.vocabulary import Vocabulary
+from smtvqa.engine.recipe import Recipe
+from smtvqa.errors import InputError, unknown_name
+from smtvqa.files import read_json, write_file, write_json
+from smtvqa.models import MODELS, Model
+
+RUN_FORMAT = 1
+ABOUT, METRICS = "run.json", "metrics.jsonl"
+CHECKPOINTS = {"best": "model.safetensors", "last": "last.safetensors"}
+WEIGHTS_PREFIX = "model/"  # in the last checkpoint, which also holds the optimiser
+
+
+@dataclass(frozen=True)
+class Run:
+    folder: Path
+    recipe: Recipe
+    vocabulary: Vocabulary
+    parser: str
+    extractor: str
+    data: Mapping[str, Any]  # what it was trained and validated on
+
+    def save(self, folder: Path) -> None:
+        self.vocabulary.save(folder)
+        about = {
+            "format": RUN_FORMAT,
+            "preset": self.recipe.preset,
+            "model": self.recipe.model_name,
+            "settings": self.recipe.values,
+            "parser": self.parser,
+            "extractor": self.extractor,
+            "data": self.data,
+            "made_with": {"smtvqa": _own_version(), "torch": torch.__version__},
+        }
+        write_json(folder / ABOUT, about)
+
+    @classmethod
+    def open(cls, folder: str | PathLike[str]) -> Self:
+        folder = Path(folder)
+        path = folder / ABOUT
+        if not path.is_file():
+            raise InputError(f"{folder} is not a run: it has no {ABOUT}")
+        about = read_json(path)
+        try:
+            if about["format"] != RUN_FORMAT:
+                raise InputError(f"format {about['format']} needs a newer smtvqa than this one")
+            recipe = Recipe.from_values(about["preset"], about["model"], about["settings"])
+            identity = (about["parser"], about["extractor"], about["data"])
+        except InputError as error:
+            raise InputError(f"{path}: {error}") from error
+        except (KeyError, TypeError) as error:
+            raise InputError(f"{path} is damaged ({error!r})") from error
+        return cls(folder, recipe, Vocabulary.load(folder), *identity)
+
+    def new_model(self) -> Model:
+        return MODELS[self.recipe.model_name](self.recipe.model, self.vocabulary.sizes)
+
+    def load_model(self, checkpoint: str = "best") -> Model:
+        if checkpoint not in CHECKPOINTS:
+            raise InputError(unknown_name("checkpoint", checkpoint, CHECKPOINTS))
+        path = self.folder / CHECKPOINTS[checkpoint]
+        if not path.exists() and checkpoint == "best":
+            raise InputError(f"{path} does not exist yet. Continue the run with `train --resume`.")
+        tensors, _ = read_tensors(path)
+        with torch.random.fork_rng(devices=[]):  # loading must not disturb the caller's numbers
+            model = self.new_model()
+        set_weights(
+            model, tensors if checkpoint == "best" else under(WEIGHTS_PREFIX, tensors), path
+        )
+        return model.eval()
+
+    def require_parser(self, parser: str) -> None:
+        if parser != self.parser:
+            raise InputError(
+                f"{self.folder} was trained on parses from {self.parser}, but these would come "
+                f"from {parser}. Point SMTVQA_PARSER at the first, or train again."
+            )
+
+    def encode(self, split: Split) -> EncodedSplit:
+        self.require_parser(split.provenance.parser)
+        if split.provenance.extractor != self.extractor:
+            raise InputError(
+                f"{self.folder} was trained on features from {self.extractor!r}, but "
+                f"{split.provenance.source} has features from {split.provenance.extractor!r}"
+            )
+        return EncodedSplit(split, self.vocabulary, MODELS[self.recipe.model_name].cutter)
+
+
+def write_tensors(path: Path, tensors: Mapping[str, Tensor], notes: Mapping[str, Any]) -> None:
+    packed = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
+    write_file(path, safetensors.torch.save(packed, {"notes": json.dumps(notes)}))
+
+
+def read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
+    try:
+        with safetensors.safe_open(path, "pt") as file:
+            notes = json.loads((file.metadata() or {}).get("notes", "{}"))
+            return {name: file.get_tensor(name).clone() for name in file.keys()}, notes  # noqa: SIM118
+    except (OSError, ValueError, safetensors.SafetensorError) as error:
+        raise InputError(f"{path}: not a readable checkpoint ({error})") from error
+
+
+def under(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    return {name.removeprefix(prefix): t for name, t in tensors.items() if name.startswith(prefix)}
+
+
+def set_weights(model: Model, weights: Mapping[str, Tensor], path: Path) -> None:
+    try:
+        model.load_state_dict(weights)
+    except RuntimeError as error:
+        raise InputError(f"{path} does not fit the run's model: {error}") from error
+
+
+def _own_version() -> str:
+    try:
+        return importlib.metadata.version("smtvqa")
+    except importlib.metadata.PackageNotFoundError:  # run from a source tree
+        return "unknown"

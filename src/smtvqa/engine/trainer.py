@@ -1,0 +1,185 @@
+"""The training loop. It never asks which model it has."""
+
+import json
+import math
+import time
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from smtvqa.data.sampler import Sampler
+from smtvqa.data.split import Split
+from smtvqa.engine.hardware import best_device, choose_precision, reuse_freed_memory
+from smtvqa.engine.inference import likeliest_answers
+from smtvqa.engine.run import (
+    CHECKPOINTS,
+    METRICS,
+    WEIGHTS_PREFIX,
+    Run,
+    read_tensors,
+    set_weights,
+    under,
+    write_tensors,
+)
+from smtvqa.errors import InputError
+from smtvqa.files import write_file
+from smtvqa.progress import Progress, say
+from smtvqa.schema import Ints
+
+SECONDS_BETWEEN_CHECKPOINTS = 300
+NO_SUCH_ANSWER = -1
+
+
+@dataclass
+class Place:
+    """How far a run has come. With the tensors of the last checkpoint it is the whole state."""
+
+    step: int = 0
+    seconds: float = 0.0
+    best_step: int = 0
+    best_accuracy: float = -1.0
+    loss_sums: dict[str, float] = field(default_factory=dict)  # since the last validation
+    metrics: list[dict[str, float]] = field(default_factory=list)
+
+
+class Trainer:
+    def __init__(self, run: Run, train: Split, val: Split) -> None:
+        self.run, self.settings = run, run.recipe.training
+        settings = self.settings
+        self.total_steps = settings.total_steps(len(train))
+        self._train, self._train_answers = run.encode(train), _answer_numbers(run, train)
+        self._validate_every = math.ceil(self.total_steps / settings.validations)
+        val = self._affordable_part(val)
+        self._val, self._val_answers = run.encode(val), _answer_numbers(run, val)
+        self._sampler = Sampler(
+            self._train,
+            steps=self.total_steps,
+            batch_size=settings.batch_size,
+            seed=settings.seed,
+            curriculum=settings.curriculum,
+            sort_window=settings.sort_window,
+        )
+
+        torch.manual_seed(settings.seed)
+        self.device = best_device()
+        self.precision = choose_precision(settings.precision, self.device, run.recipe.model)
+        self.model = run.new_model().to(self.device)
+        self.optimizer = torch.optim.AdamW(
+            self.model.parameters(),
+            betas=(0.9, settings.adam_beta2),
+            weight_decay=settings.weight_decay,
+            fused=True,
+        )
+        self.place = Place()
+
+    def fit(self, should_stop: Callable[[], bool]) -> None:
+        """Train to the end, or until `should_stop`. Either way the last checkpoint is current."""
+        reuse_freed_memory()
+        place = self.place
+        started, last_saved = time.monotonic() - place.seconds, time.monotonic()
+        with Progress("training", self.total_steps, place.step) as progress:
+            while place.step < self.total_steps:
+                loss = self.step()
+                progress.advance(note=f"loss {loss:.3f}")
+                now = time.monotonic()
+                place.seconds = now - started
+                due = place.step % self._validate_every == 0 or place.step == self.total_steps
+                if due:
+                    self.validate()
+                stopping = should_stop()
+                if due or stopping or now - last_saved > SECONDS_BETWEEN_CHECKPOINTS:
+                    self.save(self.run.folder)
+                    last_saved = now
+                if stopping:
+                    return
+
+    def step(self) -> float:
+        """One update. Returns the answer loss."""
+        rows = self._sampler.rows(self.place.step)
+        answers_B = torch.from_numpy(self._train_answers[rows]).to(self.device)
+        with torch.autocast(self.device.type, torch.bfloat16, enabled=self.precision == "bfloat16"):
+            output = self.model(self._train.batch(rows).to(self.device))
+        losses = {"answer": F.cross_entropy(output.logits_BA.float(), answers_B), **output.losses}
+        stacked = torch.stack(list(losses.values()))
+        self.optimizer.zero_grad()
+        stacked.sum().backward()  # Eq. 9
+        limit = self.settings.clip_norm or math.inf
+        norm = torch.nn.utils.clip_grad_norm_(self.model.parameters(), limit, foreach=True)
+        *values, gradient_norm = torch.cat([stacked.detach(), norm[None]]).tolist()
+        if not math.isfinite(sum(values) + gradient_norm):
+            raise InputError(
+                f"the loss or its gradient is not finite at step {self.place.step + 1}. "
+                f"{self.run.folder} keeps its last good checkpoint. Try a lower learning_rate."
+            )
+
+        for group in self.optimizer.param_groups:
+            group["lr"] = self.settings.rate_at(self.place.step, self.total_steps)
+        self.optimizer.step()
+        self.place.step += 1
+        for name, value in zip(losses, values, strict=True):
+            self.place.loss_sums[name] = self.place.loss_sums.get(name, 0.0) + value
+        return values[0]
+
+    def validate(self) -> None:
+        place = self.place
+        answers, _ = likeliest_answers(self.model, self._val, self.settings.batch_size)
+        accuracy = 100 * float(np.mean(answers == self._val_answers))
+        steps = place.step - (place.metrics[-1]["step"] if place.metrics else 0)
+        losses = {f"{name}_loss": total / steps for name, total in place.loss_sums.items()}
+        place.loss_sums = {}
+        place.metrics.append(
+            {
+                "step": place.step,
+                "seconds": round(place.seconds, 1),
+                "learning_rate": self.optimizer.param_groups[0]["lr"],
+                **losses,
+                "val_accuracy": accuracy,
+            }
+        )
+        say(f"step {place.step:,}: loss {losses['answer_loss']:.3f}, validation {accuracy:.1f}%")
+        if accuracy >= place.best_accuracy:
+            place.best_step, place.best_accuracy = place.step, accuracy
+            notes = {"step": place.step, "val_accuracy": accuracy}
+            write_tensors(self.run.folder / CHECKPOINTS["best"], self.model.state_dict(), notes)
+
+    def save(self, folder: Path) -> None:
+        tensors = {WEIGHTS_PREFIX + name: t for name, t in self.model.state_dict().items()}
+        for number, state in self.optimizer.state_dict()["state"].items():
+            tensors |= {f"optimizer/{number}/{name}": t for name, t in state.items()}
+        tensors["random/cpu"] = torch.get_rng_state()
+        if self.device.type == "cuda":
+            tensors["random/cuda"] = torch.cuda.get_rng_state()
+        lines = "".join(json.dumps(row) + "\n" for row in self.place.metrics)
+        write_file(folder / METRICS, lines.encode())
+        write_tensors(folder / CHECKPOINTS["last"], tensors, asdict(self.place))
+
+    def restore(self) -> None:
+        path = self.run.folder / CHECKPOINTS["last"]
+        tensors, notes = read_tensors(path)
+        set_weights(self.model, under(WEIGHTS_PREFIX, tensors), path)
+        state: dict[int, dict[str, Tensor]] = defaultdict(dict)
+        for key, tensor in under("optimizer/", tensors).items():
+            number, name = key.split("/")
+            state[int(number)][name] = tensor
+        self.optimizer.load_state_dict({**self.optimizer.state_dict(), "state": state})
+        torch.set_rng_state(tensors["random/cpu"])
+        if self.device.type == "cuda" and "random/cuda" in tensors:
+            torch.cuda.set_rng_state(tensors["random/cuda"])
+        self.place = Place(**notes)
+
+    def _affordable_part(self, val: Split) -> Split:
+        """A fixed sample, no larger than what is trained on between two validations."""
+        between = self._validate_every * self.settings.batch_size
+        size = min(self.settings.validation_questions, between)
+        return val.take(np.sort(np.random.default_rng(0).permutation(len(val))[:size]))
+
+
+def _answer_numbers(run: Run, split: Split) -> Ints:
+    numbers = {answer: number for number, answer in enumerate(run.vocabulary.answers)}
+    return np.array([numbers.get(a, NO_SUCH_ANSWER) for a in split.column("answer")], np.int64)
