@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 MAX_TOKENS = 512
+MOVES = ("none", "and", "or", "close")  # on a stack of sets
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,7 @@ class Sizes:
     tags: int
     answers: int
     features: int
+    numerals: tuple[int | None, ...]  # for each answer, the whole number that it spells
 
 
 @dataclass(frozen=True)
@@ -45,4 +47,8 @@ class Batch:
 class Output:
     logits_BA: Tensor
     losses: dict[str, Tensor] = field(default_factory=dict)  # weighted, to add to the answer loss
-    module_weights_BLM: Tensor | None = None  # zero in layers that a question did not run
+    # What each step did, where a model has steps. Zero in those that a question did not run.
+    phrases_BLW: Tensor | None = None
+    module_weights_BLM: Tensor | None = None  # in the order of the model's `module_names`
+    moves_BL4: Tensor | None = None  # 1 for the one of MOVES that was made
+    sets_BLN: Tensor | None = None  # each region's chance of being in the set after the step

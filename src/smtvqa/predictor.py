@@ -5,9 +5,12 @@ from dataclasses import dataclass
 from os import PathLike
 from typing import Any
 
+import numpy as np
+import torch
+
+from smtvqa.batch import MOVES, Batch, Output
 from smtvqa.data.split import Split
 from smtvqa.engine.hardware import best_device
-from smtvqa.engine.inference import likeliest_answers
 from smtvqa.engine.run import Run
 from smtvqa.errors import InputError
 from smtvqa.readers.clevr_scenes import to_scene
@@ -17,9 +20,18 @@ from smtvqa.vision.scene_features import SCENE_EXTRACTOR, scene_regions
 
 
 @dataclass(frozen=True)
+class AnswerStep:
+    phrase: str
+    modules: dict[str, float]  # each module's weight
+    move: str | None  # these two only from smt-sets
+    objects: list[float] | None  # each object's chance of being in the set after the step
+
+
+@dataclass(frozen=True)
 class Answer:
     answer: str
     confidence: float  # the model's probability for it, not calibrated
+    steps: list[AnswerStep]  # empty for a model without modules
 
 
 class Predictor:
@@ -37,8 +49,29 @@ class Predictor:
             fingerprint="",
             extractor=SCENE_EXTRACTOR,
         )
-        (number,), (confidence,) = likeliest_answers(self.model, self.run.encode(split))
-        return Answer(self.run.vocabulary.answers[number], float(confidence))
+        batch = self.run.encode(split).batch(np.arange(1)).to(best_device())
+        with torch.no_grad():
+            output = self.model(batch)
+        confidence, number = output.logits_BA[0].softmax(dim=0).max(dim=0)
+        return Answer(
+            self.run.vocabulary.answers[number], float(confidence), self._steps(batch, output)
+        )
+
+    def _steps(self, batch: Batch, output: Output) -> list[AnswerStep]:
+        if output.phrases_BLW is None or output.module_weights_BLM is None:
+            return []
+        moves_BL4, sets_BLN = output.moves_BL4, output.sets_BLN
+        return [
+            AnswerStep(
+                self.run.vocabulary.tokenizer.decode(batch.tokens_BW[0, shown_W].tolist()),
+                dict(zip(self.model.module_names, weights_M.tolist(), strict=True)),
+                None if moves_BL4 is None else MOVES[moves_BL4[0, step].argmax()],
+                None if sets_BLN is None else sets_BLN[0, step].tolist(),
+            )
+            for step, (shown_W, weights_M) in enumerate(
+                zip(output.phrases_BLW[0], output.module_weights_BLM[0], strict=True)
+            )
+        ]
 
 
 def load(run: str | PathLike[str]) -> Predictor:

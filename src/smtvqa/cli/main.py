@@ -48,13 +48,10 @@ def demo(
     ] = None,
 ) -> None:
     """Generate a small world, train on it and print the scores."""
-    from smtvqa.demo import run_demo
+    from smtvqa.demo import HOLD_OUT_IN_WORDS, run_demo
 
     folder, results = run_demo(out)
-    rows = [[n, f"{result.accuracy:.1f}", tables.interval(result)] for n, result in results.items()]
-    tables.print_table(["", "accuracy", "95% interval"], rows)
-    first = next(iter(results.values()))
-    print(f"\n{first.total:,} questions about new scenes, seed 0. {tables.input_note(first.input)}")
+    tables.print_demo(results, HOLD_OUT_IN_WORDS)
     print(f"The data and the runs are in {folder}.")
 
 

@@ -1,6 +1,6 @@
 """Results as tables on standard output."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from rich import box
@@ -9,6 +9,7 @@ from rich.table import Table
 from rich.text import Text
 
 if TYPE_CHECKING:
+    from smtvqa.demo import DemoScores
     from smtvqa.engine.evaluation import Comparison, Evaluation
     from smtvqa.engine.scoring import Score, Spread
 
@@ -42,10 +43,22 @@ def print_evaluation(result: "Evaluation") -> None:
         sections.append([_score_row(f"template: {n}", s) for n, s in result.templates.items()])
     header = ("", "accuracy", "95% interval", "correct", "total")
     print_table(header, [_score_row(whole, result)], *sections)
-    print(f"\nExact match on the {result.split!r} split. {input_note(result.input)}")
+    print(f"\nExact match on the {result.split!r} split. {_INPUT_NOTES[result.input]}")
     print(
         f"Coverage: {result.coverage:.1f}% of the questions have an answer that the run can give."
     )
+
+
+def print_demo(results: Mapping[str, "DemoScores"], held_out: str) -> None:
+    rows = [
+        [name, *(cell for r in (s.seen, s.unseen) for cell in (f"{r.accuracy:.1f}", _interval(r)))]
+        for name, s in results.items()
+    ]
+    print_table(["accuracy", "seen", "95% interval", "unseen", "95% interval"], rows)
+    first = next(iter(results.values()))
+    print(f"\nSeen: {first.seen.total:,} questions like those of training, about new scenes.")
+    print(f"Unseen: {first.unseen.total:,} questions with {held_out}, which training never had.")
+    print(f"{_INPUT_NOTES[first.seen.input]} Trained on answers alone, seed 0.")
 
 
 def print_comparisons(comparisons: Sequence["Comparison"]) -> None:
@@ -60,14 +73,10 @@ def print_comparisons(comparisons: Sequence["Comparison"]) -> None:
         [n, *(_spread(each.sets[n]) for each in comparisons)] for n in names if len(names) > 1
     ]
     print_table(["", *(each.name for each in comparisons)], rows, by_set)
-    print(f"\nMean ± standard deviation over runs. {input_note(comparisons[0].input)}")
+    print(f"\nMean ± standard deviation over runs. {_INPUT_NOTES[comparisons[0].input]}")
 
 
-def input_note(kind: str) -> str:
-    return _INPUT_NOTES[kind]
-
-
-def interval(score: "Score") -> str:
+def _interval(score: "Score") -> str:
     return "{:.1f} to {:.1f}".format(*score.interval)
 
 
@@ -75,7 +84,7 @@ def _score_row(name: str, score: "Score") -> list[str]:
     return [
         name,
         f"{score.accuracy:.1f}",
-        interval(score),
+        _interval(score),
         f"{score.correct:,}",
         f"{score.total:,}",
     ]

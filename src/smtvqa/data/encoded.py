@@ -32,7 +32,7 @@ class EncodedSplit:
         tag_numbers = {tag: number for number, tag in enumerate(vocabulary.tags)}
         tags = np.array([tag_numbers.get(tag, 0) for tag in parses.tag_list], np.int16)
         self._tags_T = tags[parses.tags_W][word_T]
-        phrases_WK = CUTTERS[cutter](parses).astype(np.int16)
+        phrases_WK = CUTTERS[cutter](parses, vocabulary.roles).astype(np.int16)
         self._phrases_TK = phrases_WK[word_T]
 
         self.phrase_counts = np.maximum.reduceat(phrases_WK.max(axis=1), parses.starts[:-1]) + 1

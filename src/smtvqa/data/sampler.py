@@ -10,7 +10,7 @@ from smtvqa.schema import Ints
 
 
 class Sampler:
-    """`curriculum` lists stages: until this share of the steps, that share of shortest questions."""
+    """`curriculum` lists stages: until this share of steps, that share of shortest questions."""
 
     def __init__(
         self,

@@ -10,6 +10,7 @@ from smtvqa.batch import Sizes
 from smtvqa.data.split import Split
 from smtvqa.errors import InputError
 from smtvqa.files import read_json, write_file, write_json
+from smtvqa.text.phrases import usual_roles
 from smtvqa.text.tokenizer import WordTokenizer
 
 UNKNOWN_TAG = "<unknown>"
@@ -20,6 +21,7 @@ REGIONS_FOR_MEAN = 100_000
 class Vocabulary:
     tokenizer: WordTokenizer
     tags: list[str]  # UNKNOWN_TAG first
+    roles: dict[str, str]  # each word's usual role in a phrase
     answers: list[str]
     feature_mean: list[float]
 
@@ -34,17 +36,24 @@ class Vocabulary:
         return cls(
             WordTokenizer.learn(word_counts, most_tokens),
             [UNKNOWN_TAG, *sorted(parses.tag_list)],
+            usual_roles(parses),
             sorted(set(train.column("answer"))),
             (sample_NF.sum(axis=0, dtype=np.float64) / max(len(sample_NF), 1)).tolist(),
         )
 
     @property
     def sizes(self) -> Sizes:
-        return Sizes(len(self.tokenizer), len(self.tags), len(self.answers), len(self.feature_mean))
+        return Sizes(
+            tokens=len(self.tokenizer),
+            tags=len(self.tags),
+            answers=len(self.answers),
+            features=len(self.feature_mean),
+            numerals=tuple(int(a) if a.isdecimal() and len(a) < 9 else None for a in self.answers),
+        )
 
     def save(self, folder: Path) -> None:
         write_file(folder / "tokenizer.json", self.tokenizer.to_json().encode())
-        lists = {"tags": self.tags, "answers": self.answers, "feature_mean": self.feature_mean}
+        lists = {name: value for name, value in vars(self).items() if name != "tokenizer"}
         write_json(folder / "vocabulary.json", lists)
 
     @classmethod

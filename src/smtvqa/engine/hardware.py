@@ -2,13 +2,15 @@
 
 import ctypes
 import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import torch
 
 from smtvqa.settings import Settings
 
 # Below this width, casting costs a CPU more than bfloat16 products save.
-LEAST_WIDTH_FOR_CPU_BFLOAT16 = 64
+LEAST_WIDTH_FOR_CPU_BFLOAT16 = 128
 
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
@@ -20,6 +22,17 @@ def reuse_freed_memory() -> None:
         libc = ctypes.CDLL(None)
         libc.mallopt(_M_MMAP_THRESHOLD, 32 << 20)
         libc.mallopt(_M_TRIM_THRESHOLD, 1 << 30)
+
+
+@contextmanager
+def cpu_threads(count: int) -> Iterator[None]:
+    """0 keeps PyTorch's number."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(count or before)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
 
 
 def best_device() -> torch.device:

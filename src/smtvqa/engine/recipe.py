@@ -20,6 +20,7 @@ class TrainSettings(Settings):
     steps: int = setting(0)  # 0 leaves the length to `epochs`
     epochs: float = setting(0.0)
     batch_size: int = setting(128, least=1)
+    optimizer: str = setting("adam", choices=("adam", "muon"))
     learning_rate: float = setting(1e-3, least=1e-12)
     warmup_steps: int = setting(200)
     hold: float = setting(0.0, most=0.99)  # the share of the run that passes before the decay
@@ -30,6 +31,7 @@ class TrainSettings(Settings):
     sort_window: int = setting(1, least=1)  # batches that are drawn together and sorted by size
     most_tokens: int = setting(8000, least=256)
     precision: str = setting("auto", choices=("auto", "float32", "bfloat16"))
+    threads: int = setting(0, most=1024)  # on a CPU; 0 leaves the number to PyTorch
     validations: int = setting(10, least=1)
     validation_questions: int = setting(5000, least=1)
 

@@ -3,7 +3,6 @@
 import json
 import math
 import time
-from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -11,12 +10,12 @@ from pathlib import Path
 import numpy as np
 import torch
 import torch.nn.functional as F
-from torch import Tensor
 
 from smtvqa.data.sampler import Sampler
 from smtvqa.data.split import Split
 from smtvqa.engine.hardware import best_device, choose_precision, reuse_freed_memory
 from smtvqa.engine.inference import likeliest_answers
+from smtvqa.engine.optimizers import Optimizers
 from smtvqa.engine.run import (
     CHECKPOINTS,
     METRICS,
@@ -70,12 +69,7 @@ class Trainer:
         self.device = best_device()
         self.precision = choose_precision(settings.precision, self.device, run.recipe.model)
         self.model = run.new_model().to(self.device)
-        self.optimizer = torch.optim.AdamW(
-            self.model.parameters(),
-            betas=(0.9, settings.adam_beta2),
-            weight_decay=settings.weight_decay,
-            fused=True,
-        )
+        self.optimizers = Optimizers(self.model, settings)
         self.place = Place()
 
     def fit(self, should_stop: Callable[[], bool]) -> None:
@@ -102,12 +96,13 @@ class Trainer:
     def step(self) -> float:
         """One update. Returns the answer loss."""
         rows = self._sampler.rows(self.place.step)
+        self.model.progress = self.place.step / self.total_steps
         answers_B = torch.from_numpy(self._train_answers[rows]).to(self.device)
         with torch.autocast(self.device.type, torch.bfloat16, enabled=self.precision == "bfloat16"):
             output = self.model(self._train.batch(rows).to(self.device))
         losses = {"answer": F.cross_entropy(output.logits_BA.float(), answers_B), **output.losses}
         stacked = torch.stack(list(losses.values()))
-        self.optimizer.zero_grad()
+        self.model.zero_grad()
         stacked.sum().backward()  # Eq. 9
         limit = self.settings.clip_norm or math.inf
         norm = torch.nn.utils.clip_grad_norm_(self.model.parameters(), limit, foreach=True)
@@ -118,9 +113,7 @@ class Trainer:
                 f"{self.run.folder} keeps its last good checkpoint. Try a lower learning_rate."
             )
 
-        for group in self.optimizer.param_groups:
-            group["lr"] = self.settings.rate_at(self.place.step, self.total_steps)
-        self.optimizer.step()
+        self.optimizers.step(self.settings.rate_at(self.place.step, self.total_steps))
         self.place.step += 1
         for name, value in zip(losses, values, strict=True):
             self.place.loss_sums[name] = self.place.loss_sums.get(name, 0.0) + value
@@ -137,7 +130,7 @@ class Trainer:
             {
                 "step": place.step,
                 "seconds": round(place.seconds, 1),
-                "learning_rate": self.optimizer.param_groups[0]["lr"],
+                "learning_rate": self.settings.rate_at(place.step - 1, self.total_steps),
                 **losses,
                 "val_accuracy": accuracy,
             }
@@ -150,8 +143,7 @@ class Trainer:
 
     def save(self, folder: Path) -> None:
         tensors = {WEIGHTS_PREFIX + name: t for name, t in self.model.state_dict().items()}
-        for number, state in self.optimizer.state_dict()["state"].items():
-            tensors |= {f"optimizer/{number}/{name}": t for name, t in state.items()}
+        tensors |= {f"optimizer/{name}": t for name, t in self.optimizers.tensors().items()}
         tensors["random/cpu"] = torch.get_rng_state()
         if self.device.type == "cuda":
             tensors["random/cuda"] = torch.cuda.get_rng_state()
@@ -163,11 +155,7 @@ class Trainer:
         path = self.run.folder / CHECKPOINTS["last"]
         tensors, notes = read_tensors(path)
         set_weights(self.model, under(WEIGHTS_PREFIX, tensors), path)
-        state: dict[int, dict[str, Tensor]] = defaultdict(dict)
-        for key, tensor in under("optimizer/", tensors).items():
-            number, name = key.split("/")
-            state[int(number)][name] = tensor
-        self.optimizer.load_state_dict({**self.optimizer.state_dict(), "state": state})
+        self.optimizers.restore(under("optimizer/", tensors))
         torch.set_rng_state(tensors["random/cpu"])
         if self.device.type == "cuda" and "random/cuda" in tensors:
             torch.cuda.set_rng_state(tensors["random/cuda"])

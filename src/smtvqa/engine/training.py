@@ -16,6 +16,7 @@ import torch
 from smtvqa.data.source import Source
 from smtvqa.data.split import Split
 from smtvqa.data.vocabulary import Vocabulary
+from smtvqa.engine.hardware import cpu_threads
 from smtvqa.engine.recipe import Recipe
 from smtvqa.engine.run import Run
 from smtvqa.engine.trainer import Trainer
@@ -94,7 +95,7 @@ def _fit(trainer: Trainer) -> None:
         f"{run.extractor} features, {trainer.total_steps:,} steps, "
         f"{trainer.precision} on {trainer.device.type}"
     )
-    with _deferred_interrupts() as interrupted:
+    with cpu_threads(run.recipe.training.threads), _deferred_interrupts() as interrupted:
         trainer.fit(interrupted)
     if trainer.place.step < trainer.total_steps:
         say(f"stopped at step {trainer.place.step} and saved. Continue with --resume.")

@@ -11,9 +11,11 @@ from smtvqa.settings import Settings
 class Model(nn.Module):
     settings_type: ClassVar[type[Settings]]
     cutter: ClassVar[str] = "heads"  # which of text.phrases.CUTTERS fills `Batch.phrases_BLW`
+    module_names: tuple[str, ...] = ()
 
     def __init__(self, settings: Any, sizes: Sizes) -> None:
         super().__init__()
+        self.progress = 1.0  # the share of training that has passed, for a model with a schedule
 
     def forward(self, batch: Batch) -> Output:
         raise NotImplementedError

@@ -3,7 +3,6 @@
 M blocks, B batch, T tokens, D width, H heads, E head size.
 """
 
-import math
 from dataclasses import dataclass
 
 import torch
@@ -35,11 +34,11 @@ class Linears(nn.Module):
 
     def __init__(self, count: int, inputs: int, outputs: int, init_std: float) -> None:
         super().__init__()
-        self.weight = nn.Parameter(init_std * torch.randn(count, inputs, outputs))
+        self.weight = nn.Parameter(init_std * torch.randn(count * inputs, outputs))  # 2-D for Muon
         self.bias = nn.Parameter(torch.zeros(count, 1, outputs))
 
     def forward(self, x_MXD: Tensor) -> Tensor:
-        return torch.baddbmm(self.bias, x_MXD, self.weight)
+        return torch.baddbmm(self.bias, x_MXD, self.weight.unflatten(0, (len(self.bias), -1)))
 
 
 class LayerNorms(nn.Module):
@@ -85,24 +84,25 @@ class Blocks(nn.Module):
         return self.output_norm(x_MXD).view(self.count, B, T, D)
 
     def _attend(self, query: Tensor, key: Tensor, value: Tensor, bias: Tensor) -> Tensor:
-        size = query.shape[-1]
-        if query.device.type == "cpu":  # the fused kernel's backward pass is slow on so few tokens
-            scores = query @ key.mT * size**-0.5 + bias.to(query.dtype)
-            return self._drop(scores.softmax(dim=-1)) @ value
-        if padding := -size % FUSED_HEAD_MULTIPLE:  # zeros change neither scores nor values
-            query, key, value = (F.pad(x, (0, padding)) for x in (query, key, value))
-        attended = F.scaled_dot_product_attention(
-            query,
-            key,
-            value,
-            attn_mask=bias.to(query.dtype),
-            dropout_p=self.dropout if self.training else 0.0,
-            scale=1 / math.sqrt(size),
-        )
-        return attended[..., :size] if padding else attended
+        # On a CPU the fused kernel's backward pass is slow for so few tokens.
+        attend = plain_attention if query.device.type == "cpu" else fused_attention
+        return attend(query, key, value, bias.to(query.dtype), self.dropout * self.training)
 
     def _drop(self, x: Tensor) -> Tensor:
         return F.dropout(x, self.dropout, self.training)
+
+
+def plain_attention(query: Tensor, key: Tensor, value: Tensor, bias: Tensor, drop: float) -> Tensor:
+    scores = query @ key.mT * query.shape[-1] ** -0.5 + bias
+    return F.dropout(scores.softmax(dim=-1), drop) @ value
+
+
+def fused_attention(query: Tensor, key: Tensor, value: Tensor, bias: Tensor, drop: float) -> Tensor:
+    size = query.shape[-1]
+    if padding := -size % FUSED_HEAD_MULTIPLE:  # zeros change neither scores nor values
+        query, key, value = (F.pad(x, (0, padding)) for x in (query, key, value))
+    attended = F.scaled_dot_product_attention(query, key, value, bias, drop, scale=size**-0.5)
+    return attended[..., :size]
 
 
 def linear(inputs: int, outputs: int, init_std: float, bias: bool = True) -> nn.Linear:

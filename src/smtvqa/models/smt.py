@@ -49,6 +49,7 @@ class SMT(Model):
         super().__init__(settings, sizes)
         width, std = settings.width, settings.init_std
         self.settings = settings
+        self.module_names = tuple(f"module {number + 1}" for number in range(settings.modules))
         self.words = WordEmbedding(settings, sizes, with_tags=settings.parsing)
         self.visual = VisualTokens(settings, sizes)
         self.bank = Blocks(settings.modules, settings)
@@ -99,7 +100,7 @@ class SMT(Model):
         if self.settings.extra_losses:
             losses["sparsity"] = self.settings.sparsity * sparsity_loss(log_weights_BLM, ran_BL1)
             losses["diversity"] = self.settings.diversity * diversity_loss(weights_BLM, ran_BL1)
-        return Output(self.head(last_BD), losses, weights_BLM)  # Eq. 6
+        return Output(self.head(last_BD), losses, shown_BLW, weights_BLM)  # Eq. 6
 
     def _layer(self, queries_BTD: Tensor, keys_BKD: Tensor, bias: Tensor) -> tuple[Tensor, Tensor]:
         """Eq. 1 and 5: the modules' outputs, mixed by the controller's weights."""

@@ -5,7 +5,7 @@ Numbers start at 0 in each question, and NO_PHRASE fills the rest.
 """
 
 import unicodedata
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,8 +14,17 @@ from smtvqa.schema import Ints, Parses
 
 NO_PHRASE = -1
 
+ROLES = ("other", "modifier", "noun", "conjunction")
+_OTHER, _MODIFIER, _NOUN, _CONJUNCTION = range(len(ROLES))
+_ROLE_OF_TAG = {
+    **dict.fromkeys(("amod", "compound", "det", "nmod", "nummod", "poss", "predet"), _MODIFIER),
+    **dict.fromkeys(("appos", "attr", "conj", "dobj", "nsubj", "nsubjpass", "pobj"), _NOUN),
+    "cc": _CONJUNCTION,
+}
+_CLAUSE_ENDS = (";", ".", "?", "!")
 
-def heads_with_children(parses: Parses) -> Ints:
+
+def heads_with_children(parses: Parses, _: Mapping[str, str]) -> Ints:
     """The paper's phrases (Fig. 2): a head and its children, in the order of the heads."""
     is_word_W = ~_is_punctuation(parses)
     is_root_W = parses.heads_W == np.arange(len(parses.heads_W))
@@ -26,6 +35,48 @@ def heads_with_children(parses: Parses) -> Ints:
     as_head_W = np.where(is_word_W & is_head_W, own_W, NO_PHRASE)
     as_child_W = np.where(is_word_W & ~is_root_W, own_W[parses.heads_W], NO_PHRASE)
     return np.stack([as_head_W, as_child_W], axis=1)
+
+
+def chunks(parses: Parses, roles: Mapping[str, str]) -> Ints:
+    """A noun with its modifiers, a conjunction, or a run of other words.
+
+    Clauses keep their order, and within each the last chunk comes first. A word in `roles` always
+    has that role, so a sentence that the parser gets wrong is cut like any other.
+    """
+    usual = np.array([ROLES.index(roles[w]) if w in roles else -1 for w in parses.word_list])
+    role_W = np.where(usual[parses.words_W] < 0, _tagged_roles(parses), usual[parses.words_W])
+    is_word_W = ~_is_punctuation(parses)
+
+    before_W = np.roll(role_W, 1)
+    joins_W = (before_W == _MODIFIER) & (role_W != _CONJUNCTION)
+    joins_W |= (before_W == _OTHER) & (role_W == _OTHER)
+    joins_W &= np.roll(is_word_W, 1)
+    joins_W[parses.starts[:-1]] = False
+    opens_W = is_word_W & ~joins_W
+
+    ends_clause_W = np.isin(parses.word_list, _CLAUSE_ENDS)[parses.words_W]
+    opens_clause_W = np.roll(ends_clause_W, 1)
+    opens_clause_W[parses.starts[:-1]] = True
+    clause_W = np.cumsum(opens_clause_W) - 1
+    opened = np.concatenate([[0], np.cumsum(opens_W)])
+    bounds = opened[[*np.flatnonzero(opens_clause_W), -1]]  # the chunks before each clause
+    mirrored_W = bounds[clause_W] + bounds[clause_W + 1] - opened[1:]
+    number_W = mirrored_W - opened[parses.starts[:-1]][parses.question_W]
+    return np.where(is_word_W, number_W, NO_PHRASE)[:, None]
+
+
+def usual_roles(parses: Parses) -> dict[str, str]:
+    """The role that the parser gives each word most often."""
+    votes = np.bincount(
+        parses.words_W * len(ROLES) + _tagged_roles(parses),
+        minlength=len(parses.word_list) * len(ROLES),
+    )
+    winners = votes.reshape(-1, len(ROLES)).argmax(axis=1)
+    return dict(sorted(zip(parses.word_list, (ROLES[role] for role in winners), strict=True)))
+
+
+def _tagged_roles(parses: Parses) -> Ints:
+    return np.array([_ROLE_OF_TAG.get(tag, _OTHER) for tag in parses.tag_list])[parses.tags_W]
 
 
 def _is_punctuation(parses: Parses) -> NDArray[np.bool_]:
@@ -40,4 +91,7 @@ def _number_within_questions(opens_W: NDArray[np.bool_], parses: Parses) -> Ints
     return opened[1:] - 1 - opened[parses.starts[:-1]][parses.question_W]
 
 
-CUTTERS: dict[str, Callable[[Parses], Ints]] = {"heads": heads_with_children}
+CUTTERS: dict[str, Callable[[Parses, Mapping[str, str]], Ints]] = {
+    "heads": heads_with_children,
+    "chunks": chunks,
+}

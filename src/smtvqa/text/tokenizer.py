@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Self
 
-from tokenizers import Tokenizer, models, pre_tokenizers, trainers
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 
 
 class WordTokenizer:
@@ -34,6 +34,10 @@ class WordTokenizer:
 
     def encode(self, words: Sequence[str]) -> list[list[int]]:
         return [self._tokenizer.encode(word).ids for word in words]
+
+    def decode(self, tokens: Sequence[int]) -> str:
+        pieces = [self._tokenizer.id_to_token(token) for token in tokens]
+        return decoders.ByteLevel().decode(pieces).strip()
 
 
 def _running_text(word_counts: Mapping[str, int]) -> Iterator[str]:

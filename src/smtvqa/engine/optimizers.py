@@ -1,0 +1,60 @@
+"""The optimisers of a run, and their state as named tensors."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor, nn
+
+from smtvqa.engine.recipe import TrainSettings
+
+
+class Optimizers:
+    """Adam for all weights, or Muon for the matrices of linear layers and Adam for the rest."""
+
+    def __init__(self, model: nn.Module, settings: TrainSettings) -> None:
+        matrices = _matrices(model) if settings.optimizer == "muon" else []
+        taken = set(matrices)
+        self._parts: dict[str, torch.optim.Optimizer] = {
+            "adam": torch.optim.AdamW(
+                [weight for weight in model.parameters() if weight not in taken],
+                betas=(0.9, settings.adam_beta2),
+                weight_decay=settings.weight_decay,
+                fused=True,
+            )
+        }
+        if matrices:
+            self._parts["muon"] = torch.optim.Muon(
+                matrices, weight_decay=settings.weight_decay, adjust_lr_fn="match_rms_adamw"
+            )
+
+    def step(self, learning_rate: float) -> None:
+        for part in self._parts.values():
+            part.param_groups[0]["lr"] = learning_rate
+            part.step()
+
+    def tensors(self) -> dict[str, Tensor]:
+        return {
+            f"{kind}/{number}/{name}": tensor
+            for kind, part in self._parts.items()
+            for number, state in part.state_dict()["state"].items()
+            for name, tensor in state.items()
+        }
+
+    def restore(self, tensors: Mapping[str, Tensor]) -> None:
+        states: dict[str, dict[int, dict[str, Tensor]]] = defaultdict(lambda: defaultdict(dict))
+        for key, tensor in tensors.items():
+            kind, number, name = key.split("/")
+            states[kind][int(number)][name] = tensor
+        for kind, part in self._parts.items():
+            part.load_state_dict({**part.state_dict(), "state": states[kind]})
+
+
+def _matrices(model: nn.Module) -> list[Tensor]:
+    return [
+        weight
+        for layer in model.modules()
+        if not isinstance(layer, nn.Embedding)
+        for name, weight in layer.named_parameters(recurse=False)
+        if name == "weight" and weight.dim() == 2 and min(weight.shape) > 1
+    ]

@@ -1,0 +1,103 @@
+"""What each word means. A phrase is the sum of its words, wherever it stands.
+
+Every entry starts at zero, which means nothing, so a word that training never saw has no effect.
+"""
+
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from smtvqa.batch import MOVES, Batch
+from smtvqa.models.sets.axes import batch_last
+from smtvqa.models.sets.readout import TESTS
+
+# Adam moves every weight at one pace. These factors set the pace of each kind of meaning.
+CHOICE_PACE, NEIGHBOUR_PACE, CONCEPT_PACE, BIAS_PACE, SIDE_PACE = 3.0, 1.5, 2.0, 5.0, 5.0
+# Head starts, in logits: a word lets every object through, and does not refer back.
+PASS_BIAS, REFER_BIAS = 3.0, -3.0
+
+
+@dataclass(frozen=True)
+class Reading:
+    """All that the words of a batch say, phrase by phrase."""
+
+    is_phrase_L1B: Tensor
+    opens_clause_LB: Tensor
+    filter_LNB: Tensor
+    module_logits_LMB: Tensor
+    move_logits_L4B: Tensor
+    refers_L1B: Tensor  # to the result of the clause before
+    side_L2B: Tensor
+    subject_BLD: Tensor  # which answers the phrase is about
+    test_logits_BLT: Tensor
+    job_BLD: Tensor  # for the learned modules
+
+
+class Lexicon(nn.Module):
+    def __init__(self, tokens: int, width: int, modules: int, job_width: int) -> None:
+        super().__init__()
+        widths = {
+            "concept": width,
+            "threshold": 1,
+            "module": modules,
+            "move": len(MOVES),
+            "refer": 1,
+            "side": 2,
+            "subject": width,
+            "test": len(TESTS),
+            "job": job_width,
+        }
+        # Pairs keep their order, where a dictionary would be sorted.
+        self.entries = nn.ParameterDict(
+            [(name, nn.Parameter(torch.zeros(tokens, size))) for name, size in widths.items()]
+        )
+        # For the word before a phrase and the word after. The last row is the question's edge.
+        self.neighbour_moves = nn.Parameter(torch.zeros(2, tokens + 1, len(MOVES)))
+        self.threshold = nn.Parameter(torch.zeros(1))
+
+    def forward(self, batch: Batch, objects_BND: Tensor) -> Reading:
+        entries = list(self.entries.values())
+        concept_size, _, *sizes = (entry.shape[1] for entry in entries)
+        rows_BWX = F.embedding(batch.tokens_BW, torch.cat(entries, dim=1))
+        concept_BWD, threshold_BW1, rest_BWX = rows_BWX.split([concept_size, 1, sum(sizes)], dim=-1)
+        phrases_BLW = batch.phrases_BLW.float()
+        module, move, refer, side, subject, test, job = (phrases_BLW @ rest_BWX).split(sizes, -1)
+
+        bias_BW1 = BIAS_PACE * (threshold_BW1 + self.threshold) + PASS_BIAS
+        passes_BWN = F.logsigmoid(CONCEPT_PACE * concept_BWD @ objects_BND.mT + bias_BW1)
+        first_BL = phrases_BLW.argmax(dim=-1)
+        is_phrase_L1B = batch_last(phrases_BLW.amax(dim=-1, keepdim=True))
+        # A clause is read right to left, so a step to the right opens the next one.
+        opens_clause_BL = F.pad(first_BL[:, 1:] > first_BL[:, :-1], (1, 0), value=True)
+        neighbours_BL4 = self._neighbours(batch, first_BL)
+        return Reading(
+            is_phrase_L1B=is_phrase_L1B,
+            opens_clause_LB=batch_last(opens_clause_BL),
+            filter_LNB=batch_last((phrases_BLW @ passes_BWN).exp()),
+            module_logits_LMB=batch_last(CHOICE_PACE * module),
+            move_logits_L4B=batch_last(CHOICE_PACE * move + NEIGHBOUR_PACE * neighbours_BL4),
+            refers_L1B=batch_last(CHOICE_PACE * refer + REFER_BIAS).sigmoid() * is_phrase_L1B,
+            side_L2B=batch_last(SIDE_PACE * side),
+            subject_BLD=subject,
+            test_logits_BLT=CHOICE_PACE * test,
+            job_BLD=job,
+        )
+
+    def choice_size(self) -> Tensor:
+        """The L1 norm of all votes. A small one leaves each choice to the words that cue it."""
+        votes = [self.entries[name] for name in ("module", "move", "refer", "test")]
+        return sum((vote.abs().sum() for vote in votes), self.neighbour_moves.abs().sum())
+
+    def subject_size(self) -> Tensor:
+        return self.entries["subject"].norm(dim=1).sum()
+
+    def _neighbours(self, batch: Batch, first_BL: Tensor) -> Tensor:
+        rows = self.neighbour_moves.shape[1]
+        edge = rows - 1
+        tokens_BW = F.pad(batch.tokens_BW.masked_fill(batch.token_pad_BW, edge), (1, 1), value=edge)
+        before_BL = tokens_BW.gather(1, first_BL)
+        after_BL = tokens_BW.gather(1, first_BL + batch.phrases_BLW.sum(dim=-1) + 1)
+        both_2BL = torch.stack([before_BL, after_BL + rows])
+        return F.embedding(both_2BL, self.neighbour_moves.flatten(0, 1)).sum(dim=0)

@@ -1,0 +1,108 @@
+"""From the final sets to an answer.
+
+Each answer is a statement about them. A numeral states a count. Any other answer learns whether it
+means "the test holds", "it fails", or "this describes the object". An answer's score is the chance
+of its statement, times a prior from the words that says which answers are in question.
+"""
+
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from smtvqa.batch import Sizes
+from smtvqa.models.sets.relations import follow, size_of
+
+TESTS = ("exists", "as many", "fewer", "more", "alike")
+SUBJECT_PACE, BIAS_PACE, MEANING_PACE = 2.0, 5.0, 5.0
+EXISTS_BIAS = 2.0
+_LEAST_FIT = 1e-4
+
+
+@dataclass(frozen=True)
+class FinalSets:
+    whole_NKB: Tensor  # with all waiting sets merged in
+    first_NKB: Tensor  # the two sides of a comparison
+    second_NKB: Tensor
+    has_second_KB: Tensor
+    real_NKB: Tensor
+
+
+class Readout(nn.Module):
+    count_A: Tensor
+    prior_row_A: Tensor
+
+    def __init__(self, width: int, sizes: Sizes) -> None:
+        super().__init__()
+        self.fits = nn.Linear(width, sizes.answers)
+        self.directions = nn.Parameter(torch.randn(sizes.answers, width) / (3 * width) ** 0.5)
+        self.bias = nn.Parameter(torch.zeros(sizes.answers))
+        self.meanings = nn.Parameter(torch.zeros(sizes.answers, 3))
+
+        count_A = torch.tensor([-1 if n is None else n for n in sizes.numerals])
+        # Numerals share one prior, so that words can ask for a number but cannot guess it.
+        row_A = torch.where(count_A < 0, torch.arange(sizes.answers), count_A.argmax())
+        self.register_buffer("count_A", count_A, persistent=False)
+        self.register_buffer("prior_row_A", row_A, persistent=False)
+
+    def fit(self, objects_BND: Tensor) -> Tensor:
+        """How well each answer describes each object."""
+        return self.fits(objects_BND).sigmoid() + _LEAST_FIT
+
+    def subject_logits(self, subject_BLD: Tensor) -> Tensor:
+        # Unit directions, or they would grow to escape the penalty on the words' subjects.
+        return subject_BLD @ (SUBJECT_PACE * F.normalize(self.directions)[self.prior_row_A]).T
+
+    def among_descriptions(self, logits_BLA: Tensor) -> Tensor:
+        """A distribution over those answers that describe an object."""
+        return (logits_BLA + 2 * (self._meanings()[:, 2].detach() + 1e-9).log()).softmax(dim=-1)
+
+    def test_log_weights(self, test_logits_BT: Tensor) -> Tensor:
+        head_start_T = F.pad(test_logits_BT.new_full((1,), EXISTS_BIAS), (0, len(TESTS) - 1))
+        return (test_logits_BT + head_start_T).log_softmax(dim=-1)
+
+    def forward(
+        self, prior_BA: Tensor, counts_BC: Tensor, holds_B: Tensor, described_BA: Tensor
+    ) -> Tensor:
+        holds_A, fails_A, describes_A = self._meanings().unbind(1)
+        holds_B1 = holds_B[:, None].clamp(0, 1)
+        stated_BA = holds_B1 * holds_A + (1 - holds_B1) * fails_A + described_BA * describes_A
+        # The padding is the chance of a count beyond the number of regions.
+        counted_BA = F.pad(counts_BC, (0, 1))[:, self.count_A.clamp(max=counts_BC.shape[1])]
+        # In training, the floor bounds the loss of a program that is still wrong.
+        floor = 1e-3 if self.training else 1e-5
+        return prior_BA + BIAS_PACE * self.bias + (stated_BA + counted_BA + floor).log()
+
+    def _meanings(self) -> Tensor:
+        return (MEANING_PACE * self.meanings).softmax(dim=1) * (self.count_A < 0)[:, None]
+
+
+def measure(final: FinalSets, alike_NNB: Tensor, lenient: bool) -> tuple[Tensor, Tensor, Tensor]:
+    """The chances of each count (C, K, B), of each test (T, K, B) and of each object (N, K, B).
+
+    A comparison with no second set is a coin toss. If `lenient` it is "exists" instead, so that
+    choosing a comparison costs nothing before the move that feeds it has been found.
+    """
+    sets_N3KB = torch.stack([final.whole_NKB, final.first_NKB, final.second_NKB], dim=1)
+    whole_CKB, first_CKB, second_CKB = count_chances(sets_N3KB.clamp(0, 1)).unbind(1)
+    exists_KB = 1 - whole_CKB[0]
+    as_many_KB = (first_CKB * second_CKB).sum(dim=0)
+    at_most_KB = (first_CKB.cumsum(dim=0) * second_CKB).sum(dim=0)
+    matches_NKB = final.first_NKB * follow(final.second_NKB, alike_NNB)
+    alike_KB = matches_NKB.sum(dim=0) / size_of(final.first_NKB)
+
+    compared_4KB = torch.stack([as_many_KB, at_most_KB - as_many_KB, 1 - at_most_KB, alike_KB])
+    otherwise_KB = exists_KB if lenient else torch.full_like(exists_KB, 0.5)
+    tests_TKB = torch.cat([exists_KB[None], otherwise_KB.lerp(compared_4KB, final.has_second_KB)])
+    chosen_NKB = final.whole_NKB + 1e-4 * final.real_NKB  # an empty set points anywhere
+    return whole_CKB, tests_TKB, chosen_NKB / (chosen_NKB.sum(dim=0) + 1e-9)
+
+
+def count_chances(members_NX: Tensor) -> Tensor:
+    """The chance of 0 to N members, when each object is one with its own chance."""
+    chances_CX = members_NX.new_zeros(len(members_NX) + 1, *members_NX.shape[1:])
+    chances_CX[0] = 1
+    for member_X in members_NX.unbind(0):
+        chances_CX = chances_CX.lerp(chances_CX.roll(1, dims=0), member_X)
+    return chances_CX

@@ -1,0 +1,106 @@
+import json
+
+import numpy as np
+import pytest
+
+import smtvqa
+from smtvqa import InputError
+from smtvqa.data.source import Source
+from smtvqa.readers.clevr_questions import read_questions
+from smtvqa.readers.clevr_scenes import read_scenes
+from smtvqa.schema import Step
+
+ASKED = {"image_filename": "CLEVR_val_000000.png", "question": "Any cubes?"}
+
+
+def test_both_spellings_of_a_program_are_one(question_file):
+    steps = [("scene", [], []), ("filter_shape", [0], ["cube"]), ("exist", [1], [])]
+    questions = [
+        ASKED | {"program": [dict(zip(keys, step, strict=True)) for step in steps]}
+        for keys in [("function", "inputs", "value_inputs"), ("type", "inputs", "side_inputs")]
+    ]
+    expected = (Step("scene"), Step("filter_shape", (0,), ("cube",)), Step("exist", (1,)))
+    examples = read_questions(question_file(questions), "set").examples
+    assert [example.program for example in examples] == [expected, expected]
+
+
+def test_answers_of_any_json_type_get_clevrs_spelling(question_file):
+    path = question_file([ASKED | {"answer": a} for a in (True, False, 3, 0, 1, "3", 2.0)])
+    answers = [example.answer for example in read_questions(path, "set").examples]
+    assert answers == ["yes", "no", "3", "0", "1", "3", "2"]
+
+
+def test_a_file_without_answers_serves_predict_only(question_file, run, val_scenes):
+    path = question_file([ASKED, ASKED])
+    assert [p["id"] for p in smtvqa.predict(run, path, scenes=val_scenes)] == ["0", "1"]
+    with pytest.raises(InputError, match="no answer for question 0, 1"):
+        smtvqa.evaluate(run, path, scenes=val_scenes)
+
+
+def test_both_spellings_of_relationships_are_one(val_scenes, tmp_path):
+    renamed = tmp_path / "scenes.json"
+    renamed.write_text(val_scenes.read_text().replace('"relationships"', '"relations"'))
+    assert read_scenes(renamed) == read_scenes(val_scenes)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_file_as_an_editor_saves_it_reads_the_same(question_file, tmp_path, encoding):
+    clean = question_file([ASKED | {"question": "Any café?"}])
+    saved = tmp_path / "saved.json"
+    text = json.dumps(json.loads(clean.read_text()), indent=2, ensure_ascii=False)
+    saved.write_text(text, encoding, newline="\r\n")
+    assert read_questions(saved, "set") == read_questions(clean, "set")
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ('{"questions": [\n{"a"', r"bad\.json, line 2, column 5: not valid JSON"),
+        ("[]", "expected a JSON object with a 'questions' list"),
+        ('{"questions": []}', "list is empty"),
+        (json.dumps({"questions": [ASKED, {"question": "Why?"}]}), r"\[1\]: 'image_filename' is"),
+        (json.dumps({"questions": [ASKED | {"answer": ""}]}), r"questions\[0\]: the answer ''"),
+        (json.dumps({"questions": [ASKED | {"question": 4}]}), "'question' must be text"),
+    ],
+)
+def test_a_bad_question_file_is_named_with_place_and_cause(tmp_path, content, message):
+    (tmp_path / "bad.json").write_text(content)
+    with pytest.raises(InputError, match=message):
+        read_questions(tmp_path / "bad.json", "set")
+
+
+def test_a_bad_object_is_named_with_place_and_cause(val_scenes, tmp_path):
+    content = json.loads(val_scenes.read_text())
+    content["scenes"][4]["objects"][2]["color"] = "teal"
+    (tmp_path / "bad.json").write_text(json.dumps(content))
+    with pytest.raises(InputError, match=r"scenes\[4\]: object 2: the color 'teal' is none of"):
+        read_scenes(tmp_path / "bad.json")
+
+
+def test_questions_find_their_scene_by_name_not_by_place(world, val_scenes, tmp_path):
+    content = json.loads(val_scenes.read_text())
+    sizes = {s["image_filename"]: len(s["objects"]) for s in content["scenes"]}
+    content["scenes"].reverse()
+    (tmp_path / "reversed.json").write_text(json.dumps(content))
+    split = Source(world, scenes=tmp_path / "reversed.json").split("val")
+    found = np.diff(split.region_starts)[split.image_rows]
+    assert found.tolist() == [sizes[image] for image in split.column("image")]
+
+
+def test_scenes_of_another_world_are_refused(world, tmp_path):
+    smtvqa.generate(tmp_path / "other", scenes=1, seed=1)
+    with pytest.raises(InputError, match="is not about the scenes in"):
+        Source(world, scenes=tmp_path / "other/scenes/CLEVR_val_scenes.json").split("val")
+
+
+def test_an_edited_source_is_prepared_again(question_file, val_scenes):
+    for answer in ("yes", "no"):
+        source = Source(question_file([ASKED | {"answer": answer}]), scenes=val_scenes)
+        assert source.split("all").column("answer") == [answer]
+
+
+def test_a_damaged_cache_is_rebuilt(question_file, val_scenes, private_cache):
+    source = Source(question_file([ASKED | {"answer": "damaged"}]), scenes=val_scenes)
+    fingerprint = source.split("all").provenance.fingerprint
+    (private_cache / "prepared" / fingerprint / "questions.parquet").write_bytes(b"PAR")
+    assert source.split("all").column("answer") == ["damaged"]
