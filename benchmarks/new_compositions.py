@@ -2,7 +2,10 @@
 
     python benchmarks/new_compositions.py CLEVR_TEMPLATES OUT
 
-OUT then serves `smtvqa generate --templates OUT`.
+OUT/tuned and OUT/untouched then serve `smtvqa generate --templates`. The design of smt-sets was
+tuned with the first group in view. The second was written once that design was fixed.
+
+Each function fills the draft `t` and returns its wording. `a` and `b` are two attributes.
 """
 
 import itertools
@@ -11,55 +14,10 @@ import shutil
 import sys
 from pathlib import Path
 
+from template_draft import Draft
+
 from smtvqa.files import new_folder
 from smtvqa.schema import ATTRIBUTES
-
-
-class Draft:
-    """One template. Each method adds nodes, and returns the last one and its words."""
-
-    def __init__(self):
-        self.nodes, self.params, self.constraints = [], [], []
-
-    def add(self, kind, *inputs, slots=()):
-        self.nodes.append({"type": kind, "inputs": list(inputs), "side_inputs": list(slots)})
-        return len(self.nodes) - 1
-
-    def slot(self, kind):
-        self.params.append({"type": kind.title(), "name": f"<X{len(self.params)}>"})
-        return self.params[-1]["name"]
-
-    def noun(self, kind, source=None, hide=(), relation=()):
-        slots = {name: self.slot(name) for name in ATTRIBUTES}
-        self.constraints += [{"type": "NULL", "params": [slots[name]]} for name in set(hide)]
-        source = self.add("scene") if source is None else source
-        node = self.add(kind, source, slots=[*relation, *slots.values()])
-        return node, " ".join(slots.values()) + ("" if kind.endswith("unique") else "s")
-
-    def the(self, *hide):
-        return self.noun("filter_unique", hide=hide)
-
-    def beside(self, kind, anchor, *hide):
-        relation = self.slot("relation")
-        node, words = self.noun(f"relate_{kind}", anchor[0], hide, [relation])
-        verb = "is" if kind.endswith("unique") else "are"
-        return node, f"{words} [that {verb}] {relation} the {anchor[1]}"
-
-    def alike(self, kind, attribute, anchor, *hide):
-        source, phrase = self.same(attribute, anchor)
-        node, words = self.noun(kind, source, (attribute, *hide))
-        return node, f"{words} that {'is' if kind.endswith('unique') else 'are'} {phrase}"
-
-    def same(self, attribute, anchor):
-        return self.add(f"same_{attribute}", anchor[0]), f"the same {attribute} as the {anchor[1]}"
-
-    def side(self, anchor):
-        relation = self.slot("relation")
-        return self.add("relate", anchor[0], slots=[relation]), f"{relation} the {anchor[1]}"
-
-    def both(self, kind, first, second, *hide):
-        node, words = self.noun(kind, self.add("intersect", first[0], second[0]), hide)
-        return node, words, f"both {first[1]} and {second[1]}"
 
 
 def same_of_same(t, a, b):
@@ -105,8 +63,7 @@ def more_same(t, a, b):
 def compare_two_hops(t, a, b):
     first = t.beside("filter_unique", t.beside("filter_unique", t.the()), a)
     second = t.alike("filter_unique", b, t.the(b), a)
-    t.constraints.append({"type": "OUT_NEQ", "params": [first[0], second[0]]})
-    t.add(f"equal_{a}", t.add(f"query_{a}", first[0]), t.add(f"query_{a}", second[0]))
+    t.compare(a, first, second)
     return f"Do the {first[1]} and the {second[1]} have the same {a}?"
 
 
@@ -132,30 +89,184 @@ def four_hops(t, a, b):
     return f"What {a} is the {words}?"
 
 
-COMPOSITIONS = (
-    same_of_same,
-    query_beside_same,
-    both_same,
-    same_or_same,
-    exist_or,
-    exist_both,
-    more_same,
-    compare_two_hops,
-    it_same,
-    beside_both,
-    four_hops,
-)
+def exist_side_and_same(t, a, b):
+    first, second = t.side(t.the(b)), t.same(a, t.the(a))
+    _, words, _ = t.both("filter_exist", first, second, a)
+    return f"Is there a {words[:-1]} that is {first[1]} and [is] {second[1]}?"
+
+
+def count_same_and_side(t, a, b):
+    first, second = t.same(a, t.the(a)), t.side(t.the(b))
+    _, words, _ = t.both("filter_count", first, second, a)
+    return f"What number of {words} are {first[1]} and {second[1]}?"
+
+
+def as_many_same(t, a, b):
+    first, second = t.alike("filter_count", a, t.the(a)), t.noun("filter_count", hide=[b])
+    t.add("equal_integer", first[0], second[0])
+    return [
+        f"Is the number of {first[1]} the same as the number of {second[1]}?",
+        f"Are there an equal number of {second[1]} and {first[1]}?",
+        f"Are there the same number of {first[1]} and {second[1]}?",
+    ]
+
+
+def compare_same(t, a, b):
+    first, second = t.alike("filter_unique", b, t.the(b), a), t.the(a)
+    t.compare(a, first, second)
+    return [
+        f"Is the {a} of the {first[1]} the same as the {second[1]}?",
+        f"Does the {first[1]} have the same {a} as the {second[1]}?",
+        f"Is the {second[1]} the same {a} as the {first[1]}?",
+        f"There is a {first[1]}; is its {a} the same as the {second[1]}?",
+    ]
+
+
+def has_the_same(t, a, b):
+    node, words = t.alike("filter_unique", a, t.beside("filter_unique", t.the(b), a))
+    _, words = t.beside(
+        "filter_count", (node, words.replace("that is the same", "that has the same"))
+    )
+    return f"How many {words.replace('[that are]', 'are')}?"
+
+
+def filtered_or_same(t, a, b):
+    first, second = t.alike("filter", a, t.the(a), b), t.noun("filter", hide=[b])
+    others = [name for name in ATTRIBUTES if name != b]
+    _, words = t.noun("filter_count", t.add("union", first[0], second[0]), others)
+    return (
+        f"How many {words} are [either] {first[1].replace('that are', 'that have')} or {second[1]}?"
+    )
+
+
+def three_way_or(t, a, b):
+    first, second, third = t.noun("filter", hide=[a]), t.noun("filter", hide=[b]), t.noun("filter")
+    t.add("count", t.add("union", t.add("union", first[0], second[0]), third[0]))
+    return f"How many things are [either] {first[1]} or {second[1]} or {third[1]}?"
+
+
+def more_or(t, a, b):
+    first, second = t.noun("filter", hide=[a]), t.noun("filter", hide=[b])
+    either, third = t.add("count", t.add("union", first[0], second[0])), t.noun("filter_count")
+    t.add("greater_than", either, third[0])
+    return f"Are there more things that are either {first[1]} or {second[1]} than {third[1]}?"
+
+
+def beside_it_same(t, a, b):
+    anchor = t.alike("filter_unique", a, t.the(a, b))
+    _, words = t.beside("filter_exist", (anchor[0], "IT"))
+    return f"There is another {anchor[1]}; are there any {words.replace('the IT', 'it')}?"
+
+
+def same_at_depth_three(t, a, b):
+    anchor = t.beside("filter_unique", t.alike("filter_unique", b, t.the(b)))
+    node, words = t.beside("filter_unique", anchor, a)
+    t.add(f"query_{a}", node)
+    return [f"What is the {a} of the {words}?", f"There is a {words}; what {a} is it?"]
+
+
+def both_inside_or(t, a, b):
+    node, words, both = t.both("filter", t.side(t.the(a)), t.side(t.the(b)))
+    other = t.noun("filter")
+    t.add("count", t.add("union", node, other[0]))
+    sides = [f"{words} that are {both}", other[1]]
+    return [f"How many things are either {x} or {y}?" for x, y in itertools.permutations(sides)]
+
+
+def fewer_both(t, a, b):
+    node, words, both = t.both("filter_count", t.side(t.the(a)), t.side(t.the(b)))
+    other = t.noun("filter_count")
+    t.add("less_than", node, other[0])
+    return f"Are there fewer {words} that are {both} than {other[1]}?"
+
+
+def compare_both(t, a, b):
+    node, words, both = t.both("filter_unique", t.side(t.the(b)), t.side(t.the()), a)
+    other = t.the(a)
+    t.compare(a, (node, words), other)
+    return f"Does the {words} that is {both} have the same {a} as the {other[1]}?"
+
+
+def same_as_both(t, a, b):
+    node, words, both = t.both("filter_unique", t.side(t.the(b)), t.side(t.the()), a)
+    _, words = t.alike("filter_count", a, (node, f"{words} that is {both}"))
+    return f"How many {words.replace(' that are ', ' are ', 1)}?"
+
+
+def or_two_hops(t, a, b):
+    first, second = (
+        t.beside("filter", t.beside("filter_unique", t.the(a))),
+        t.noun("filter", hide=[b]),
+    )
+    t.add("count", t.add("union", first[0], second[0]))
+    return f"What number of things are [either] {first[1]} or {second[1]}?"
+
+
+def greater_same_same(t, a, b):
+    first, second = t.alike("filter_count", a, t.the(a)), t.alike("filter_count", b, t.the(b))
+    t.add("greater_than", first[0], second[0])
+    return f"Is the number of {first[1]} greater than the number of {second[1]}?"
+
+
+def it_inside_or(t, a, b):
+    anchor = t.the(a)
+    first, second = t.beside("filter", (anchor[0], "IT")), t.noun("filter", hide=[b])
+    t.add("count", t.add("union", first[0], second[0]))
+    either = f"{first[1].replace('the IT', 'it')} or {second[1]}"
+    return f"There is a {anchor[1]}; how many things are [either] {either}?"
+
+
+GROUPS = {
+    "tuned": [
+        same_of_same,
+        query_beside_same,
+        both_same,
+        same_or_same,
+        exist_or,
+        exist_both,
+        more_same,
+        compare_two_hops,
+        it_same,
+        beside_both,
+        four_hops,
+        exist_side_and_same,
+        count_same_and_side,
+        as_many_same,
+        compare_same,
+        has_the_same,
+        filtered_or_same,
+        three_way_or,
+        more_or,
+        beside_it_same,
+    ],
+    "untouched": [
+        same_at_depth_three,
+        both_inside_or,
+        fewer_both,
+        compare_both,
+        same_as_both,
+        or_two_hops,
+        greater_same_same,
+        it_inside_or,
+    ],
+}
+
+
+def templates_of(composition):
+    for a, b in itertools.permutations(ATTRIBUTES, 2):
+        draft = Draft()
+        text = composition(draft, a, b)
+        yield {"text": [text] if isinstance(text, str) else text, **vars(draft)}
 
 
 def write_templates(clevr_templates: Path, out: Path) -> None:
     with new_folder(out) as folder:
         shutil.copy(clevr_templates.resolve().parent / "synonyms.json", folder)
-        for composition in COMPOSITIONS:
-            templates = []
-            for a, b in itertools.permutations(ATTRIBUTES, 2):
-                draft = Draft()
-                templates.append({"text": [composition(draft, a, b)], **vars(draft)})
-            (folder / f"{composition.__name__}.json").write_text(json.dumps(templates))
+        for group, compositions in GROUPS.items():
+            (folder / group).mkdir()
+            for composition in compositions:
+                path = folder / group / f"{composition.__name__}.json"
+                path.write_text(json.dumps(list(templates_of(composition))))
 
 
 if __name__ == "__main__":

@@ -93,6 +93,7 @@ def test_odd_questions_get_an_answer_or_a_message(run, val_scenes):
     predictor, scene = smtvqa.load(run), json.loads(val_scenes.read_text())["scenes"][0]
     for question in ["Count the teal cubes.", "Cuont the cbues", "Count the cubés", "Any 🙂?"]:
         assert predictor.ask(scene, question).answer in predictor.run.vocabulary.answers
+    assert predictor.ask(scene, "Count the teal cubes!").unknown_words == ["teal"]
     assert predictor.ask(scene, " Count  the cubes.") == predictor.ask(scene, "Count the cubes.")
     with pytest.raises(InputError, match="the question has no words"):
         predictor.ask(scene, "")

@@ -11,6 +11,7 @@ import smtvqa
 from smtvqa import InputError
 from smtvqa.data.encoded import EncodedSplit
 from smtvqa.data.sampler import Sampler
+from smtvqa.engine.muon import Muon
 from smtvqa.engine.recipe import Recipe, TrainSettings
 from smtvqa.engine.run import read_tensors
 from smtvqa.engine.trainer import Trainer
@@ -99,6 +100,19 @@ def test_the_chosen_weights_are_those_of_the_best_validation(quick_train, tmp_pa
     assert smtvqa.evaluate(done.folder, world).accuracy == pytest.approx(best)
 
 
+def test_a_checkpoint_before_choose_after_is_not_chosen(quick_train, tmp_path, after_each_step):
+    def favour_the_first_validation(trainer):
+        if trainer.place.best_step == 2:
+            trainer.place.best_accuracy = 101
+
+    after_each_step(favour_the_first_validation)
+    chosen = [
+        quick_train(tmp_path / str(s), settings={"validations": 3, "choose_after": s}).best_step
+        for s in (0.0, 0.9)
+    ]
+    assert chosen == [2, 6]
+
+
 def test_a_loss_that_is_not_finite_keeps_the_last_good_checkpoint(
     quick_train, tmp_path, after_each_step
 ):
@@ -159,6 +173,23 @@ def test_a_missing_scene_is_found_before_the_first_step(quick_train, tmp_path, w
     with pytest.raises(InputError, match=r"has no scene for CLEVR_train_000019\.png \(questions\["):
         quick_train(tmp_path / "run", source=tmp_path / "world")
     assert not (tmp_path / "run").exists()
+
+
+@pytest.mark.parametrize("shape", [(8, 24), (24, 8)])
+def test_muon_moves_weights_as_pytorchs_does(shape):
+    torch.manual_seed(0)
+    start = torch.randn(shape)
+    ours, theirs = start.clone(), start.clone()
+    optimizers = [
+        Muon([ours], weight_decay=0.1),
+        torch.optim.Muon([theirs], weight_decay=0.1, adjust_lr_fn="match_rms_adamw"),
+    ]
+    for _ in range(3):
+        ours.grad = theirs.grad = torch.randn(shape)
+        for optimizer in optimizers:
+            optimizer.param_groups[0]["lr"] = 0.5
+            optimizer.step()
+    assert (ours - theirs).norm() < 0.03 * (ours - start).norm()  # theirs rounds to bfloat16
 
 
 def test_the_rate_warms_up_and_decays():

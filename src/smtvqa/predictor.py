@@ -31,6 +31,7 @@ class AnswerStep:
 class Answer:
     answer: str
     confidence: float  # the model's probability for it, not calibrated
+    unknown_words: list[str]  # training never had them, so the answer may ignore them
     steps: list[AnswerStep]  # empty for a model without modules
 
 
@@ -53,8 +54,10 @@ class Predictor:
         with torch.no_grad():
             output = self.model(batch)
         confidence, number = output.logits_BA[0].softmax(dim=0).max(dim=0)
+        vocabulary, words = self.run.vocabulary, split.column("words")[0]
+        unknown = [w for w in words if w not in vocabulary.roles and any(map(str.isalnum, w))]
         return Answer(
-            self.run.vocabulary.answers[number], float(confidence), self._steps(batch, output)
+            vocabulary.answers[number], float(confidence), unknown, self._steps(batch, output)
         )
 
     def _steps(self, batch: Batch, output: Output) -> list[AnswerStep]:

@@ -62,17 +62,16 @@ def print_demo(results: Mapping[str, "DemoScores"], held_out: str) -> None:
 
 
 def print_comparisons(comparisons: Sequence["Comparison"]) -> None:
-    names = list(comparisons[0].sets)
+    # A file with one set is broken down by template.
+    parts = [each.sets if len(each.sets) > 1 else each.templates for each in comparisons]
     rows = [
         ["runs", *(str(len(each.seeds)) for each in comparisons)],
         ["seeds", *(",".join(map(str, each.seeds)) for each in comparisons)],
         ["accuracy", *(_spread(each.accuracy) for each in comparisons)],
         ["worst run", *(f"{min(each.accuracy.values):.1f}" for each in comparisons)],
     ]
-    by_set = [
-        [n, *(_spread(each.sets[n]) for each in comparisons)] for n in names if len(names) > 1
-    ]
-    print_table(["", *(each.name for each in comparisons)], rows, by_set)
+    by_part = [[name, *(_spread(each[name]) for each in parts)] for name in parts[0]]
+    print_table(["", *(each.name for each in comparisons)], rows, by_part)
     print(f"\nMean ± standard deviation over runs. {_INPUT_NOTES[comparisons[0].input]}")
 
 

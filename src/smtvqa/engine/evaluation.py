@@ -40,6 +40,7 @@ class Comparison:
     seeds: list[int]
     accuracy: Spread
     sets: dict[str, Spread]
+    templates: dict[str, Spread]
     input: str
 
 
@@ -133,11 +134,16 @@ def compare(
                 name=_label(first, [next(iter(other.values())) for other in groups.values()]),
                 seeds=list(group),
                 accuracy=Spread.of([result.accuracy for result in results]),
-                sets={n: Spread.of([r.sets[n].accuracy for r in results]) for n in results[0].sets},
+                sets=_spreads([result.sets for result in results]),
+                templates=_spreads([result.templates for result in results]),
                 input=results[0].input,
             )
         )
     return comparisons
+
+
+def _spreads(runs: Sequence[dict[str, Score]]) -> dict[str, Spread]:
+    return {name: Spread.of([scores[name].accuracy for scores in runs]) for name in runs[0]}
 
 
 def _label(run: Run, others: Sequence[Run]) -> str:

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor, nn
 
+from smtvqa.engine.muon import Muon
 from smtvqa.engine.recipe import TrainSettings
 
 
@@ -24,9 +25,7 @@ class Optimizers:
             )
         }
         if matrices:
-            self._parts["muon"] = torch.optim.Muon(
-                matrices, weight_decay=settings.weight_decay, adjust_lr_fn="match_rms_adamw"
-            )
+            self._parts["muon"] = Muon(matrices, settings.weight_decay)
 
     def step(self, learning_rate: float) -> None:
         for part in self._parts.values():

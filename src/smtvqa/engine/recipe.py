@@ -33,6 +33,7 @@ class TrainSettings(Settings):
     precision: str = setting("auto", choices=("auto", "float32", "bfloat16"))
     threads: int = setting(0, most=1024)  # on a CPU; 0 leaves the number to PyTorch
     validations: int = setting(10, least=1)
+    choose_after: float = setting(0.0, most=1)  # an earlier checkpoint is never the final best
     validation_questions: int = setting(5000, least=1)
 
     def __post_init__(self) -> None:

@@ -136,7 +136,8 @@ class Trainer:
             }
         )
         say(f"step {place.step:,}: loss {losses['answer_loss']:.3f}, validation {accuracy:.1f}%")
-        if accuracy >= place.best_accuracy:
+        provisional = place.best_step < self.settings.choose_after * self.total_steps
+        if provisional or accuracy >= place.best_accuracy:
             place.best_step, place.best_accuracy = place.step, accuracy
             notes = {"step": place.step, "val_accuracy": accuracy}
             write_tensors(self.run.folder / CHECKPOINTS["best"], self.model.state_dict(), notes)

@@ -27,6 +27,7 @@ from smtvqa.world.templates import Template
 SCENES_PER_BLOCK = 250
 FEWEST_BLOCKS_FOR_WORKERS = 8
 DEFAULT_HOPS = 2
+HOLD_OUT_ROUNDS = 5  # a composition may lie in one family, which would give too small a test
 MOST_SCENES = 1_000_000  # image names have six digits
 FEWEST_VAL_SCENES, MOST_VAL_SCENES = 20, 2000
 
@@ -41,7 +42,10 @@ class _Recipe:
         """The split's questioners, by the name of their set. Only the test split names any."""
         if split != "test":
             return {"": Questioner(self.templates, rng, self.is_in_distribution)}
-        return {h.name: Questioner(self.templates_of(h), rng, h.matches) for h in self.hold_outs}
+        return {
+            h.name: Questioner(self.templates_of(h), rng, h.matches, HOLD_OUT_ROUNDS)
+            for h in self.hold_outs
+        }
 
     def is_in_distribution(self, program: Program) -> bool:
         return not any(hold_out.matches(program) for hold_out in self.hold_outs)

@@ -43,20 +43,22 @@ class Questioner:
         templates: Iterable[Template],
         rng: Random,
         wanted: Callable[[Program], bool] = lambda _: True,
+        rounds: int = 1,
     ) -> None:
         grouped = defaultdict(list)
         for template in templates:
             grouped[template.file, template.family].append(template)
         self._families = [_Family(members) for members in grouped.values()]
-        self._rng, self._wanted = rng, wanted
+        self._rng, self._wanted, self._rounds = rng, wanted, rounds
 
     def ask(self, scene: Scene) -> list[Question]:
-        """Up to ten questions, each from another family, the least asked families first."""
+        """Up to ten questions, one from a family in each round, the least asked families first."""
         index = SceneIndex(scene)
         filler = Filler(index, self._rng)
-        questions = []
-        for family in sorted(self._families, key=lambda f: f.turns + self._rng.random()):
-            if question := self._ask_from(family, index, filler):
+        questions: list[Question] = []
+        order = sorted(self._families, key=lambda f: f.turns + self._rng.random())
+        for family in order * self._rounds:
+            if question := self._ask_from(family, index, filler, questions):
                 family.turns += 1
                 questions.append(question)
                 if len(questions) == QUESTIONS_PER_SCENE:
@@ -65,7 +67,9 @@ class Questioner:
                 family.turns += 1 / FAILURES_PER_TURN
         return questions
 
-    def _ask_from(self, family: _Family, index: SceneIndex, filler: Filler) -> Question | None:
+    def _ask_from(
+        self, family: _Family, index: SceneIndex, filler: Filler, asked: list[Question]
+    ) -> Question | None:
         rng = self._rng
         for template in rng.choices(family.templates, cum_weights=family.odds, k=TRIES_PER_FAMILY):
             filled = filler.fill(template)
@@ -77,6 +81,8 @@ class Questioner:
                 continue
             program = template.program(values)
             if rules.is_degenerate(program, index, answer, rng) or not self._wanted(program):
+                continue
+            if self._rounds > 1 and any(program == other.program for other in asked):
                 continue
             tally[answer] += 1
             return Question(template.wording(values, rng), answer_text(answer), program, template)

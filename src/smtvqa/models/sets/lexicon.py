@@ -53,8 +53,10 @@ class Lexicon(nn.Module):
         self.entries = nn.ParameterDict(
             [(name, nn.Parameter(torch.zeros(tokens, size))) for name, size in widths.items()]
         )
-        # For the word before a phrase and the word after. The last row is the question's edge.
-        self.neighbour_moves = nn.Parameter(torch.zeros(2, tokens + 1, len(MOVES)))
+        # A push comes at a phrase's right edge and a close at its left. Only the word across that
+        # edge has a say. The last row stands for the question's end.
+        self.push_from_right = nn.Parameter(torch.zeros(tokens + 1, 2))
+        self.close_from_left = nn.Parameter(torch.zeros(tokens + 1, 1))
         self.threshold = nn.Parameter(torch.zeros(1))
 
     def forward(self, batch: Batch, objects_BND: Tensor) -> Reading:
@@ -88,16 +90,22 @@ class Lexicon(nn.Module):
     def choice_size(self) -> Tensor:
         """The L1 norm of all votes. A small one leaves each choice to the words that cue it."""
         votes = [self.entries[name] for name in ("module", "move", "refer", "test")]
-        return sum((vote.abs().sum() for vote in votes), self.neighbour_moves.abs().sum())
+        return (
+            torch.cat(
+                [vote.flatten() for vote in (*votes, self.push_from_right, self.close_from_left)]
+            )
+            .abs()
+            .sum()
+        )
 
     def subject_size(self) -> Tensor:
         return self.entries["subject"].norm(dim=1).sum()
 
     def _neighbours(self, batch: Batch, first_BL: Tensor) -> Tensor:
-        rows = self.neighbour_moves.shape[1]
-        edge = rows - 1
-        tokens_BW = F.pad(batch.tokens_BW.masked_fill(batch.token_pad_BW, edge), (1, 1), value=edge)
-        before_BL = tokens_BW.gather(1, first_BL)
-        after_BL = tokens_BW.gather(1, first_BL + batch.phrases_BLW.sum(dim=-1) + 1)
-        both_2BL = torch.stack([before_BL, after_BL + rows])
-        return F.embedding(both_2BL, self.neighbour_moves.flatten(0, 1)).sum(dim=0)
+        end = len(self.push_from_right) - 1
+        tokens_BW = F.pad(batch.tokens_BW.masked_fill(batch.token_pad_BW, end), (1, 1), value=end)
+        left_BL = tokens_BW.gather(1, first_BL)
+        right_BL = tokens_BW.gather(1, first_BL + batch.phrases_BLW.sum(dim=-1) + 1)
+        pushes_BL2 = F.embedding(right_BL, self.push_from_right)
+        closes_BL1 = F.embedding(left_BL, self.close_from_left)
+        return F.pad(torch.cat([pushes_BL2, closes_BL1], dim=-1), (1, 0))

@@ -19,6 +19,7 @@ from smtvqa.settings import Settings, setting
 
 OPERATORS = ("skip", "relate", "match")
 FILTER_BIAS, NO_MOVE_BIAS = 3.0, 3.5  # head starts, in logits
+FEWEST_PROGRAMS = 2  # moves are learned from how programs differ
 
 
 @dataclass(frozen=True)
@@ -27,7 +28,7 @@ class SetsSettings(Settings):
     operators: bool = True
     learned_modules: int = setting(0)
     learned_width: int = setting(16, least=2)
-    programs: int = setting(8, least=2)  # sequences of moves tried for each training question
+    programs: int = setting(8, least=FEWEST_PROGRAMS)  # tried for each question while exploring
     exploring: float = setting(0.6, most=1)  # the share of the run in which choices stay open
     module_cost: float = setting(0.02)
     move_cost: float = setting(0.03)
@@ -75,6 +76,10 @@ class SMTSets(Model):
         self.learned = LearnedModules(learned, width, job_width) if learned else None
         self.readout = Readout(width, sizes)
 
+    @property
+    def _exploring(self) -> bool:
+        return self.progress < self.settings.exploring
+
     def forward(self, batch: Batch) -> Output:
         # Chances near 0 and 1 need float32, and the tensors are too small to gain from less.
         with torch.autocast(batch.tokens_BW.device.type, enabled=False):
@@ -108,8 +113,7 @@ class SMTSets(Model):
             filters_LNB=reading.filter_LNB + skip_L1B * (1 - reading.filter_LNB),
         )
 
-        exploring = self.progress < self.settings.exploring
-        measures = measure(final, asked_alike_1NNB[0], lenient=exploring or not self.training)
+        measures = measure(final, asked_alike_1NNB[0], lenient=self._exploring or not self.training)
         shares_KB = _shares(choices)
         counts_BC, tests_BT, chosen_BN = ((each * shares_KB).sum(dim=1).T for each in measures)
         logits_BA = self.readout(
@@ -120,7 +124,7 @@ class SMTSets(Model):
         )
         return Output(
             logits_BA,
-            losses=self._costs(reading, choices, test_logs_BT, waiting_LKB, exploring),
+            losses=self._costs(reading, choices, test_logs_BT, waiting_LKB),
             phrases_BLW=batch.phrases_BLW,
             module_weights_BLM=batch_first(choices.weights_LMB),
             moves_BL4=batch_first(choices.moves_L4KB[:, :, 0]),
@@ -133,7 +137,8 @@ class SMTSets(Model):
         module_logs_LMB = logits_LMB.log_softmax(dim=1)
         L, _, B = logits_LMB.shape
         if self.training:
-            draws_L1KB = torch.rand(L, 1, self.settings.programs, B, device=logits_LMB.device)
+            K = self.settings.programs if self._exploring else FEWEST_PROGRAMS
+            draws_L1KB = torch.rand(L, 1, K, B, device=logits_LMB.device)
             below_L31B = move_logs_L4B.detach().exp().cumsum(dim=1)[:, :-1, None]
             move_L1KB = (below_L31B < draws_L1KB).sum(dim=1, keepdim=True)
         else:
@@ -211,7 +216,6 @@ class SMTSets(Model):
         choices: _Choices,
         test_logs_BT: Tensor,
         waiting_LKB: Tensor,
-        exploring: bool,
     ) -> dict[str, Tensor]:
         settings, real_L1B = self.settings, reading.is_phrase_L1B
         module_logs_LMB, move_logs_L4B = choices.module_logs_LMB, choices.move_logs_L4B
@@ -223,7 +227,7 @@ class SMTSets(Model):
             + settings.move_cost * (moves_L4B[:, 1:].sum() - useful_closes)
             - settings.closing_bonus * useful_closes
         )
-        if exploring:
+        if self._exploring:
             # Unlike an entropy bonus, this still pulls on a choice whose chance is nearly 0.
             # Against `effort` it holds each unproven choice at a few percent.
             logs = (module_logs_LMB * real_L1B).sum() / 2 + (move_logs_L4B * real_L1B).sum()
@@ -234,7 +238,8 @@ class SMTSets(Model):
             doubt = settings.decisiveness * entropy
         # At full strength from the start, the lasso would outweigh the first hints of a rare word.
         size = (
-            self.lexicon.choice_size() * (0.1 if exploring else 1) + 2 * self.lexicon.subject_size()
+            self.lexicon.choice_size() * (0.1 if self._exploring else 1)
+            + 2 * self.lexicon.subject_size()
         )
         questions = real_L1B.shape[-1]
         return {
