@@ -136,6 +136,16 @@ def test_it_counts_to_every_number_that_is_an_answer(trained):
         assert predictor.ask(scene, "Count the red cubes.").answer == str(number)
 
 
+def test_words_that_training_never_saw_change_nothing(trained):
+    predictor, scene = smtvqa.load(trained / "run"), scene_of(*["small red metal cube"] * 8)
+    plain, wordy = (
+        predictor.ask(scene, f"{opening}count the red cubes.")
+        for opening in ("", "Kindly, my worthy friend, quickly yet very very carefully, ")
+    )
+    assert (plain.answer, wordy.answer) == ("8", "8")
+    assert wordy.confidence == pytest.approx(plain.confidence, abs=0.01)
+
+
 def test_the_order_of_the_objects_changes_nothing(trained):
     run = Run.open(trained / "run")
     model = run.load_model()

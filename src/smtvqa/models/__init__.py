@@ -6,6 +6,8 @@ from smtvqa.models.sets import SMTSets
 from smtvqa.models.smt import SMT
 from smtvqa.models.transformer import Transformer
 
+__all__ = ["MODELS", "Model"]
+
 MODELS: dict[str, type[Model]] = {
     "smt": SMT,
     "smt-sets": SMTSets,

@@ -31,7 +31,7 @@ class SMTSettings(ShortcutSettings):
     diversity: float = setting(5e-5)  # epsilon in Eq. 9
 
     def unused(self) -> dict[str, str]:
-        idle = {}
+        idle: dict[str, str] = {}
         if not self.extra_losses:
             idle |= dict.fromkeys(("sparsity", "diversity"), "extra_losses is false")
         if not self.parsing:

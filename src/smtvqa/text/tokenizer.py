@@ -36,8 +36,7 @@ class WordTokenizer:
         return [self._tokenizer.encode(word).ids for word in words]
 
     def decode(self, tokens: Sequence[int]) -> str:
-        pieces = [self._tokenizer.id_to_token(token) for token in tokens]
-        return decoders.ByteLevel().decode(pieces).strip()
+        return decoders.ByteLevel().decode(self._tokenizer.decode(list(tokens)).split()).strip()
 
 
 def _running_text(word_counts: Mapping[str, int]) -> Iterator[str]:

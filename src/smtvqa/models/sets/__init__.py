@@ -4,6 +4,7 @@ Axes are those of batch.py, and K programs tried for a question, D width, S stac
 axis comes last in the loop over phrases: the others are too short for a CPU's vector units.
 """
 
-from smtvqa.models.sets.model import SetsSettings, SMTSets
+from smtvqa.models.sets.model import SMTSets
+from smtvqa.models.sets.settings import SetsSettings
 
 __all__ = ["SMTSets", "SetsSettings"]

@@ -14,9 +14,11 @@ from smtvqa.models.sets.axes import batch_last
 from smtvqa.models.sets.readout import TESTS
 
 # Adam moves every weight at one pace. These factors set the pace of each kind of meaning.
-CHOICE_PACE, NEIGHBOUR_PACE, CONCEPT_PACE, BIAS_PACE, SIDE_PACE = 3.0, 1.5, 2.0, 5.0, 5.0
+CHOICE_PACE, CONCEPT_PACE, BIAS_PACE, SIDE_PACE = 3.0, 2.0, 5.0, 5.0
 # Head starts, in logits: a word lets every object through, and does not refer back.
 PASS_BIAS, REFER_BIAS = 3.0, -3.0
+# When answering, a chance below this is 0, or the leaks of many words would add up to a miscount.
+FAINT = 0.07
 
 
 @dataclass(frozen=True)
@@ -69,6 +71,10 @@ class Lexicon(nn.Module):
 
         bias_BW1 = BIAS_PACE * (threshold_BW1 + self.threshold) + PASS_BIAS
         passes_BWN = F.logsigmoid(CONCEPT_PACE * concept_BWD @ objects_BND.mT + bias_BW1)
+        refers_L1B = batch_last(CHOICE_PACE * refer + REFER_BIAS).sigmoid()
+        if not self.training:
+            passes_BWN = passes_BWN * (passes_BWN.exp() < 1 - FAINT)
+            refers_L1B = refers_L1B * (refers_L1B > FAINT)
         first_BL = phrases_BLW.argmax(dim=-1)
         is_phrase_L1B = batch_last(phrases_BLW.amax(dim=-1, keepdim=True))
         # A clause is read right to left, so a step to the right opens the next one.
@@ -79,8 +85,8 @@ class Lexicon(nn.Module):
             opens_clause_LB=batch_last(opens_clause_BL),
             filter_LNB=batch_last((phrases_BLW @ passes_BWN).exp()),
             module_logits_LMB=batch_last(CHOICE_PACE * module),
-            move_logits_L4B=batch_last(CHOICE_PACE * move + NEIGHBOUR_PACE * neighbours_BL4),
-            refers_L1B=batch_last(CHOICE_PACE * refer + REFER_BIAS).sigmoid() * is_phrase_L1B,
+            move_logits_L4B=batch_last(CHOICE_PACE * (move + neighbours_BL4)),
+            refers_L1B=refers_L1B * is_phrase_L1B,
             side_L2B=batch_last(SIDE_PACE * side),
             subject_BLD=subject,
             test_logits_BLT=CHOICE_PACE * test,

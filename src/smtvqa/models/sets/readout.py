@@ -41,7 +41,8 @@ class Readout(nn.Module):
         self.meanings = nn.Parameter(torch.zeros(sizes.answers, 3))
 
         count_A = torch.tensor([-1 if n is None else n for n in sizes.numerals])
-        # Numerals share one prior, so that words can ask for a number but cannot guess it.
+        # Numerals share one prior. Words can ask for a number, but neither they nor its rarity in
+        # training can overrule the count.
         row_A = torch.where(count_A < 0, torch.arange(sizes.answers), count_A.argmax())
         self.register_buffer("count_A", count_A, persistent=False)
         self.register_buffer("prior_row_A", row_A, persistent=False)
@@ -72,7 +73,11 @@ class Readout(nn.Module):
         counted_BA = F.pad(counts_BC, (0, 1))[:, self.count_A.clamp(max=counts_BC.shape[1])]
         # In training, the floor bounds the loss of a program that is still wrong.
         floor = 1e-3 if self.training else 1e-5
-        return prior_BA + BIAS_PACE * self.bias + (stated_BA + counted_BA + floor).log()
+        return (
+            prior_BA
+            + BIAS_PACE * self.bias[self.prior_row_A]
+            + (stated_BA + counted_BA + floor).log()
+        )
 
     def _meanings(self) -> Tensor:
         return (MEANING_PACE * self.meanings).softmax(dim=1) * (self.count_A < 0)[:, None]
@@ -95,7 +100,8 @@ def measure(final: FinalSets, alike_NNB: Tensor, lenient: bool) -> tuple[Tensor,
     compared_4KB = torch.stack([as_many_KB, at_most_KB - as_many_KB, 1 - at_most_KB, alike_KB])
     otherwise_KB = exists_KB if lenient else torch.full_like(exists_KB, 0.5)
     tests_TKB = torch.cat([exists_KB[None], otherwise_KB.lerp(compared_4KB, final.has_second_KB)])
-    chosen_NKB = final.whole_NKB + 1e-4 * final.real_NKB  # an empty set points anywhere
+    # An empty set points anywhere. Unless `lenient`, so does a faint one: it has to be made firm.
+    chosen_NKB = final.whole_NKB + (1e-4 if lenient else 1e-2) * final.real_NKB
     return whole_CKB, tests_TKB, chosen_NKB / (chosen_NKB.sum(dim=0) + 1e-9)
 
 

@@ -1,0 +1,32 @@
+"""The settings of smt-sets."""
+
+from dataclasses import dataclass
+
+from smtvqa.errors import InputError
+from smtvqa.settings import Settings, setting
+
+FEWEST_PROGRAMS = 2  # moves are learned from how programs differ
+
+
+@dataclass(frozen=True)
+class SetsSettings(Settings):
+    width: int = setting(32, least=2)
+    operators: bool = True
+    learned_modules: int = setting(0)
+    learned_width: int = setting(16, least=2)
+    programs: int = setting(8, least=FEWEST_PROGRAMS)  # tried for each question while exploring
+    exploring: float = setting(0.6, most=1)  # the share of the run in which choices stay open
+    module_cost: float = setting(0.02)
+    move_cost: float = setting(0.03)
+    closing_bonus: float = setting(0.05)
+    openness: float = setting(0.001)
+    decisiveness: float = setting(0.003)
+    lasso: float = setting(3e-4)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not (self.operators or self.learned_modules):
+            raise InputError("with operators=false, learned_modules must be at least 1")
+
+    def unused(self) -> dict[str, str]:
+        return {} if self.learned_modules else {"learned_width": "learned_modules is 0"}
