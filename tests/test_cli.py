@@ -68,7 +68,20 @@ def test_a_sets_name_is_printed_as_text(cli, run, question_file, val_questions, 
 
 def test_set_reaches_the_run(cli, world, tmp_path):
     changes = ["--set", "curriculum=[[0.5, 0.5]]", "--set", "parsing=False", "--set", "hold=.5"]
-    assert cli("train", world, "--out", tmp_path / "run", "--steps", 1, *changes)[0] == 0
+    assert (
+        cli(
+            "train",
+            world,
+            "--out",
+            tmp_path / "run",
+            "--preset",
+            "smt-tiny",
+            "--steps",
+            1,
+            *changes,
+        )[0]
+        == 0
+    )
     stored = json.loads((tmp_path / "run" / "run.json").read_text())["settings"]
     assert (stored["curriculum"], stored["parsing"], stored["hold"]) == ([[0.5, 0.5]], False, 0.5)
 

@@ -102,5 +102,5 @@ def test_an_edited_source_is_prepared_again(question_file, val_scenes):
 def test_a_damaged_cache_is_rebuilt(question_file, val_scenes, private_cache):
     source = Source(question_file([ASKED | {"answer": "damaged"}]), scenes=val_scenes)
     fingerprint = source.split("all").provenance.fingerprint
-    (private_cache / "prepared" / fingerprint / "questions.parquet").write_bytes(b"PAR")
+    next(private_cache.glob(f"prepared/{fingerprint}-*/questions.parquet")).write_bytes(b"PAR")
     assert source.split("all").column("answer") == ["damaged"]

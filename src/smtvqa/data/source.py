@@ -113,12 +113,13 @@ def prepare(
 
 def _cached(questions: dict[str, Path], scenes: Path) -> Split:
     contents = [(name, _digest(path)) for name, path in questions.items()]
-    identity = (PREPARED_FORMAT, parser_identity(), SCENE_EXTRACTOR, contents, _digest(scenes))
-    fingerprint = hashlib.sha256(repr(identity).encode()).hexdigest()[:24]
+    # Runs store the fingerprint, so it covers the content and nothing that a release may change.
+    fingerprint = _short_hash(contents, _digest(scenes))
+    made_by = _short_hash(PREPARED_FORMAT, parser_identity(), SCENE_EXTRACTOR)
     first, *others = questions.values()
     label = first.parent.resolve().name if others else first.name
 
-    folder = cache_folder() / "prepared" / fingerprint
+    folder = cache_folder() / "prepared" / f"{fingerprint}-{made_by}"
     if folder.is_dir():
         try:
             split = Split.load(folder)
@@ -131,6 +132,10 @@ def _cached(questions: dict[str, Path], scenes: Path) -> Split:
     with cache_entry(folder) as scratch:
         split.save(scratch)
     return split
+
+
+def _short_hash(*parts: object) -> str:
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:24]
 
 
 def _digest(path: Path) -> str:

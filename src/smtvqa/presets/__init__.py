@@ -7,7 +7,7 @@ from typing import Any
 
 from smtvqa.errors import InputError, unknown_name
 
-DEFAULT_PRESET = "smt-small"
+DEFAULT_PRESET = "smt-sets"
 
 
 @dataclass(frozen=True)
