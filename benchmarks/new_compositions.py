@@ -43,13 +43,13 @@ def same_or_same(t, a, b):
 
 
 def exist_or(t, a, b):
-    first, second = t.beside("filter", t.the(), a), t.noun("filter", hide=[b])
+    first, second = t.noun("filter", hide=[a]), t.noun("filter", hide=[b])
     t.add("exist", t.add("union", first[0], second[0]))
     return f"Are there any things that are either {first[1]} or {second[1]}?"
 
 
 def exist_both(t, a, b):
-    _, words, both = t.both("filter_exist", t.side(t.the(a)), t.side(t.the(b)))
+    _, words, both = t.both("filter_exist", t.side(t.the(a), False), t.side(t.the(b), False))
     return f"Are there any {words} that are {both}?"
 
 
@@ -90,7 +90,7 @@ def four_hops(t, a, b):
 
 
 def exist_side_and_same(t, a, b):
-    first, second = t.side(t.the(b)), t.same(a, t.the(a))
+    first, second = t.side(t.the(b), False), t.same(a, t.the(a))
     _, words, _ = t.both("filter_exist", first, second, a)
     return f"Is there a {words[:-1]} that is {first[1]} and [is] {second[1]}?"
 
@@ -174,7 +174,7 @@ def both_inside_or(t, a, b):
 
 
 def fewer_both(t, a, b):
-    node, words, both = t.both("filter_count", t.side(t.the(a)), t.side(t.the(b)))
+    node, words, both = t.both("filter_count", t.side(t.the(a), False), t.side(t.the(b), False))
     other = t.noun("filter_count")
     t.add("less_than", node, other[0])
     return f"Are there fewer {words} that are {both} than {other[1]}?"

@@ -41,9 +41,10 @@ class Draft:
     def same(self, attribute, anchor):
         return self.add(f"same_{attribute}", anchor[0]), f"the same {attribute} as the {anchor[1]}"
 
-    def side(self, anchor):
-        relation = self.slot("relation")
-        return self.add("relate", anchor[0], slots=[relation]), f"{relation} the {anchor[1]}"
+    def side(self, anchor, must_matter=True):
+        """A yes-or-no question cannot be balanced if each relation must change its answer."""
+        relation, kind = self.slot("relation"), "relate" if must_matter else "relate_filter"
+        return self.add(kind, anchor[0], slots=[relation]), f"{relation} the {anchor[1]}"
 
     def compare(self, attribute, first, second):
         self.constraints.append({"type": "OUT_NEQ", "params": [first[0], second[0]]})

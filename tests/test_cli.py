@@ -98,6 +98,8 @@ def test_presets_are_listed(cli):
         ("train nowhere --out new", "nowhere: no such file or folder"),
         ("train . --out new --preset smt-smal", "Did you mean 'smt-small'"),
         ("train . --out new --set steps", "--set takes KEY=VALUE"),
+        ("train . --out new --set hold=0.1 --set hold=0.2", "hold is given twice"),
+        ("train . --out new --set precision=bfloat16", "precision would have no effect"),
         ("train . --out new --resume", "new is not a run"),
         ("evaluate . .", "is not a run"),
         ("prepare .", "not a known layout"),

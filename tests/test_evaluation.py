@@ -148,6 +148,36 @@ def test_a_checkpoint_without_one_tensor_is_refused(run, world, tmp_path):
         smtvqa.evaluate(path.parent, world)
 
 
+def test_output_that_is_not_finite_is_never_scored(run, world, tmp_path):
+    path = shutil.copytree(run, tmp_path / "run") / "model.safetensors"
+    tensors, notes = read_tensors(path)
+    tensors["head.0.bias"][0] = float("nan")
+    write_tensors(path, tensors, notes)
+    with pytest.raises(InputError, match="not finite"):
+        smtvqa.evaluate(path.parent, world)
+
+
+def test_unknown_words_are_reported(run, question_file, val_questions, val_scenes, capsys):
+    texts = ["Count the grey cubes.", "Count the cubes."]
+    source = question_file(
+        [val_questions[0] | {"question": text, "question_index": text} for text in texts]
+    )
+    assert smtvqa.evaluate(run, source, scenes=val_scenes).with_unknown_words == 50
+    assert "1 of 2 questions have words" in capsys.readouterr().err
+    records = smtvqa.predict(run, source, scenes=val_scenes)
+    assert [record["unknown_words"] for record in records] == [["grey"], []]
+
+
+@pytest.mark.parametrize(
+    ("name", "change"), [("run.json", {"data": {}}), ("vocabulary.json", {"answers": None})]
+)
+def test_a_damaged_run_is_named(run, world, tmp_path, name, change):
+    path = shutil.copytree(run, tmp_path / "run") / name
+    path.write_text(json.dumps(json.loads(path.read_text()) | change))
+    with pytest.raises(InputError, match="is damaged"):
+        smtvqa.evaluate(path.parent, world)
+
+
 def test_predictions_never_replace_a_file(run, world, tmp_path):
     out = tmp_path / "answers.txt"
     records = smtvqa.predict(run, world, out=out, format="clevr")

@@ -61,7 +61,7 @@ def test_outputs_and_gradients_are_finite(model, data, rows, training):
 
 def test_every_weight_learns_in_mixed_precision(model, data):
     with torch.autocast("cpu", torch.bfloat16):
-        output = model(data.batch(np.arange(4)))
+        output = model(data.batch(np.arange(32) % 4))  # enough for each move to be drawn
     output.logits_BA.float().log_softmax(dim=1)[:, -1].sum().backward()
     idle = [n for n, w in model.named_parameters() if w.numel() and not w.grad.abs().sum() > 0]
     without_operators = model.module_names[:2] == ("filter", "learned 1")

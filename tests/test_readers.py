@@ -25,9 +25,27 @@ def test_both_spellings_of_a_program_are_one(question_file):
 
 
 def test_answers_of_any_json_type_get_clevrs_spelling(question_file):
-    path = question_file([ASKED | {"answer": a} for a in (True, False, 3, 0, 1, "3", 2.0)])
+    path = question_file(
+        [ASKED | {"answer": a} for a in (True, False, 3, 0, 1, "3", 2.0, "True", " Red\n", "")]
+    )
     answers = [example.answer for example in read_questions(path, "set").examples]
-    assert answers == ["yes", "no", "3", "0", "1", "3", "2"]
+    assert answers == ["yes", "no", "3", "0", "1", "3", "2", "yes", "red", None]
+
+
+@pytest.mark.parametrize(
+    ("given", "ids"), [([7, 5], ["7", "5"]), ([7, 7], ["0", "1"]), ([None, None], ["0", "1"])]
+)
+def test_ids_are_unique(question_file, given, ids):
+    path = question_file([ASKED | {"question_index": index} for index in given])
+    assert [example.id for example in read_questions(path, "set").examples] == ids
+
+
+def test_a_direction_must_have_length_one(val_scenes, tmp_path):
+    content = json.loads(val_scenes.read_text())
+    content["scenes"][1]["directions"]["right"] = [0, 0, 0]
+    (tmp_path / "bad.json").write_text(json.dumps(content))
+    with pytest.raises(InputError, match=r"scenes\[1\]: the direction 'right' must have length"):
+        read_scenes(tmp_path / "bad.json")
 
 
 def test_a_file_without_answers_serves_predict_only(question_file, run, val_scenes):
@@ -59,7 +77,10 @@ def test_a_file_as_an_editor_saves_it_reads_the_same(question_file, tmp_path, en
         ("[]", "expected a JSON object with a 'questions' list"),
         ('{"questions": []}', "list is empty"),
         (json.dumps({"questions": [ASKED, {"question": "Why?"}]}), r"\[1\]: 'image_filename' is"),
-        (json.dumps({"questions": [ASKED | {"answer": ""}]}), r"questions\[0\]: the answer ''"),
+        (json.dumps({"questions": [ASKED | {"answer": [1]}]}), r"questions\[0\]: the answer"),
+        (json.dumps({"questions": [ASKED | {"answer": "\ud83d"}]}), "not valid Unicode"),
+        (json.dumps({"questions": [ASKED | {"set": ["a"]}]}), "'set' must be text"),
+        ("1" * 5000, "too long a number"),
         (json.dumps({"questions": [ASKED | {"question": 4}]}), "'question' must be text"),
     ],
 )

@@ -139,8 +139,11 @@ def test_it_counts_to_every_number_that_is_an_answer(trained):
 def test_words_that_training_never_saw_change_nothing(trained):
     predictor, scene = smtvqa.load(trained / "run"), scene_of(*["small red metal cube"] * 8)
     plain, wordy = (
-        predictor.ask(scene, f"{opening}count the red cubes.")
-        for opening in ("", "Kindly, my worthy friend, quickly yet very very carefully, ")
+        predictor.ask(scene, question)
+        for question in (
+            "Count the red cubes.",
+            "Kindly, my friend, count the lovely red cubes. Thanks!",
+        )
     )
     assert (plain.answer, wordy.answer) == ("8", "8")
     assert wordy.confidence == pytest.approx(plain.confidence, abs=0.01)

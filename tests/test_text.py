@@ -63,6 +63,11 @@ def test_a_words_usual_role_overrules_one_wrong_tag():
     assert phrases("chunks", wrong, roles) == ["a tin can"]
 
 
+def test_a_chunk_of_unknown_words_is_left_out():
+    question = written("any/det/2 teal/amod/2 cats/ROOT/2 ?/punct/2 thanks/ROOT/4")
+    assert phrases("chunks", question, {"cats": "noun"}) == ["any teal cats"]
+
+
 @st.composite
 def any_parse(draw):
     words = draw(st.lists(st.sampled_from(["a", "b", ";", "?", ","]), max_size=8))
@@ -88,16 +93,19 @@ def test_no_word_is_lost_and_no_phrase_is_empty(cutter, questions):
 @pytest.mark.parametrize("cutter", CUTTERS)
 @pytest.mark.parametrize(
     "question",
-    ["There is a cube; what is its size?", "Look left. Is the teal ball there?", "Red", "café 🙂?"],
+    ["Name the cube;name its size.", "See the cube. Is the teal ball red?", "Red", "café 🙂?"],
 )
 def test_every_token_of_a_real_parse_is_shown(question, cutter, split_of, vocabulary):
-    batch = EncodedSplit(split_of([question]), vocabulary, cutter).batch(np.arange(1))
+    batch = EncodedSplit(split_of([clean_question(question)]), vocabulary, cutter).batch(
+        np.arange(1)
+    )
     shown = vocabulary.tokenizer.decode(batch.tokens_BW[0, batch.phrases_BLW[0].any(0)].tolist())
-    assert shown.split() == question.lower().translate(dict.fromkeys(b";.?")).split()
+    assert shown.split() == question.lower().translate(dict.fromkeys(b";.?", " ")).split()
 
 
 def test_spellings_of_one_question_are_cleaned_alike():
     assert clean_question(" Is  the\tcafe\u0301\u00a0red?\r\n") == "Is the café red?"
+    assert clean_question("A cube;is it red?") == "A cube; is it red?"
 
 
 @pytest.mark.parametrize(

@@ -151,6 +151,7 @@ def test_a_failed_save_leaves_a_checkpoint_that_resumes(
         ({"layers": 3}, "layers would have no effect, because own_depth is true"),
         ({"extra_losses": False, "sparsity": 1}, "sparsity would have no effect"),
         ({"batch_size": 0}, "batch_size must be at least 1, not 0"),
+        ({"width": 10**12}, "width must be at most 16,384"),
         ({"dropout": "high"}, "dropout must be a number, not 'high'"),
         ({"learning_rate": float("nan")}, "learning_rate must be at least"),
         ({"heads": 3}, r"width \(16\) must be a multiple of heads \(3\)"),
@@ -210,6 +211,31 @@ def test_50_rows_train(quick_train, tmp_path, question_file, val_questions, val_
     done = quick_train(tmp_path / "run", source, scenes=val_scenes, steps=40, settings=settings)
     first, last = (row["answer_loss"] for row in metrics(done.folder))
     assert last < 0.8 * first
+
+
+def test_numpys_numbers_are_numbers():
+    changes = {"seed": np.int64(3), "learning_rate": np.float32(0.5)}
+    settings = Recipe.from_preset("smt-tiny").overridden(changes).training
+    assert (settings.seed, settings.learning_rate) == (3, 0.5)
+
+
+def test_resuming_replaces_lost_best_weights(run, world, tmp_path):
+    folder = shutil.copytree(run, tmp_path / "run")
+    (folder / "model.safetensors").write_bytes(b"damaged")
+    assert smtvqa.train(world, folder, resume=True).best_step == 60
+    assert smtvqa.evaluate(folder, world) == smtvqa.evaluate(run, world, checkpoint="last")
+
+
+def test_an_unfinished_run_is_flagged_and_never_averaged(
+    quick_train, world, tmp_path, after_each_step, capsys
+):
+    after_each_step(stop_at(4))
+    with pytest.raises(KeyboardInterrupt):
+        quick_train(tmp_path / "run")
+    smtvqa.evaluate(tmp_path / "run", world)
+    assert "is unfinished: last validated at step 3 of 6" in capsys.readouterr().err
+    with pytest.raises(InputError, match="is unfinished"):
+        smtvqa.compare(world, [tmp_path / "run"])
 
 
 def test_a_used_folder_is_never_overwritten(quick_train, run):

@@ -11,9 +11,9 @@ class InputError(Exception):
 def unknown_name(kind: str, name: str, known: Iterable[str]) -> str:
     """A message for a misspelt name, which offers the nearest known one."""
     names = sorted(known)
-    nearest = difflib.get_close_matches(name, names, n=1, cutoff=0)
-    hint = f" Did you mean {nearest[0]!r}? Known: {', '.join(names)}." if nearest else ""
-    return f"unknown {kind} {name!r}.{hint}"
+    nearest = difflib.get_close_matches(name, names, n=1, cutoff=0.4)
+    hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
+    return f"unknown {kind} {name!r}.{hint} Known: {', '.join(names)}."
 
 
 def first_few(items: Sequence[str], separator: str = ", ", shown: int = 5) -> str:

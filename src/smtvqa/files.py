@@ -28,8 +28,10 @@ def read_json(path: Path, object_hook: Callable[[dict[str, Any]], Any] | None = 
         raise InputError(f"{path}, {place}: not valid JSON ({error.msg})") from error
     except UnicodeDecodeError as error:
         raise InputError(f"{path}, byte {error.start}: not JSON text in UTF-8") from error
-    except RecursionError as error:
-        raise InputError(f"{path}: the JSON is nested too deeply") from error
+    except (RecursionError, ValueError) as error:
+        raise InputError(
+            f"{path}: the JSON is nested too deeply, or has too long a number"
+        ) from error
 
 
 def write_json(path: Path, value: Any) -> None:

@@ -11,6 +11,7 @@ import torch
 from smtvqa.batch import MOVES, Batch, Output
 from smtvqa.data.split import Split
 from smtvqa.engine.hardware import best_device
+from smtvqa.engine.inference import answer_chances
 from smtvqa.engine.run import Run
 from smtvqa.errors import InputError
 from smtvqa.readers.clevr_scenes import to_scene
@@ -53,9 +54,9 @@ class Predictor:
         batch = self.run.encode(split).batch(np.arange(1)).to(best_device())
         with torch.no_grad():
             output = self.model(batch)
-        confidence, number = output.logits_BA[0].softmax(dim=0).max(dim=0)
-        vocabulary, words = self.run.vocabulary, split.column("words")[0]
-        unknown = [w for w in words if w not in vocabulary.roles and any(map(str.isalnum, w))]
+        confidence, number = answer_chances(output)[0].max(dim=0)
+        vocabulary = self.run.vocabulary
+        (unknown,) = vocabulary.unknown_words(split)
         return Answer(
             vocabulary.answers[number], float(confidence), unknown, self._steps(batch, output)
         )

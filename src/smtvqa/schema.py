@@ -1,5 +1,6 @@
 """Plain data that passes between the layers."""
 
+import re
 import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -115,17 +116,25 @@ class Regions:
 
 def clean_question(text: str) -> str:
     """The form in which a question is parsed, wherever it comes from."""
+    if not isinstance(text, str):
+        raise InputError("'question' must be text")
     if len(text) > MAX_QUESTION_CHARACTERS:
         raise InputError(
             f"the question has {len(text):,} characters; the limit is {MAX_QUESTION_CHARACTERS:,}"
         )
     if not text.isascii():
-        if any(unicodedata.category(character) == "Cs" for character in text):
-            raise InputError("the question is not valid Unicode text")
-        text = unicodedata.normalize("NFKC", text)
+        text = unicodedata.normalize("NFKC", valid_text(text))
     if not any(map(str.isalnum, text)):
         raise InputError("the question has no words")
-    return " ".join(text.split())
+    # The parser would take "cube;is" for one word.
+    return " ".join(re.sub(r"([;?!])(?=\w)", r"\1 ", text).split())
+
+
+def valid_text(text: str) -> str:
+    """JSON can spell half a character, which no file can then hold."""
+    if not text.isascii() and any(unicodedata.category(c) == "Cs" for c in text):
+        raise InputError(f"{text!a} is not valid Unicode text")
+    return text
 
 
 def answer_text(answer: bool | int | str) -> str:

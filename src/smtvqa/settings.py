@@ -1,19 +1,19 @@
 """Settings are dataclass fields that state their own limits."""
 
 import dataclasses
-import math
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, Self, TypeVar
 
 from smtvqa.errors import InputError
 
 T = TypeVar("T")
+LARGEST, MOST_WIDTH = 10**9, 16_384
 
 
 def setting(
-    default: T, *, least: float = 0, most: float = math.inf, choices: tuple[str, ...] = ()
+    default: T, *, least: float = 0, most: float = LARGEST, choices: tuple[str, ...] = ()
 ) -> T:
     limits = {"least": least, "most": most, "choices": choices}
     return dataclasses.field(default=default, metadata=limits)
@@ -38,20 +38,32 @@ class Settings:
         return {}
 
 
+def parse_assignments(texts: Iterable[str]) -> dict[str, Any]:
+    """Read each `KEY=VALUE`. The value is TOML, or else a bare word."""
+    values: dict[str, Any] = {}
+    for key, value in map(parse_assignment, texts):
+        if key in values and values[key] != value:
+            raise InputError(f"{key} is given twice, as {values[key]} and as {value}")
+        values[key] = value
+    return values
+
+
 def parse_assignment(text: str) -> tuple[str, Any]:
-    """Read `KEY=VALUE`. The value is TOML, or else a bare word."""
     key, equals, value = (part.strip() for part in text.partition("="))
     if not equals or not key:
         raise InputError(f"--set takes KEY=VALUE, not {text!r}")
     if value.lower() in ("true", "false"):
         return key, value.lower() == "true"
+    padded = "0" * value.startswith(".") + value + "0" * value.endswith(".")
     try:
-        return key, tomllib.loads(f"value = {'0' * value.startswith('.')}{value}")["value"]
+        return key, tomllib.loads(f"value = {padded}")["value"]
     except tomllib.TOMLDecodeError:
         return key, value
 
 
 def _frozen(value: Any) -> Any:
+    if hasattr(value, "tolist"):  # NumPy's numbers, as a sweep gives them
+        value = value.tolist()
     return tuple(map(_frozen, value)) if isinstance(value, list | tuple) else value
 
 
@@ -66,13 +78,13 @@ _KINDS: dict[type, tuple[tuple[type, ...], str]] = {
 
 def _check(field: dataclasses.Field[Any], value: Any) -> None:
     accepted, wanted = _KINDS[type(field.default)]
-    least, most = field.metadata.get("least", 0), field.metadata.get("most", math.inf)
+    least, most = field.metadata.get("least", 0), field.metadata.get("most", LARGEST)
     choices = field.metadata.get("choices")
     if type(value) in accepted:
         if choices and value not in choices:
             wanted = f"one of {', '.join(choices)}"
-        elif type(value) in (int, float) and not (least <= value <= most and value != math.inf):
-            wanted = f"at least {least}" if most == math.inf else f"from {least} to {most}"
+        elif type(value) in (int, float) and not least <= value <= most:
+            wanted = f"at most {most:,}" if value > most else f"at least {least}"
         else:
             return
     raise InputError(f"the setting {field.name} must be {wanted}, not {value!r}")

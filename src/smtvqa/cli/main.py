@@ -14,7 +14,7 @@ from smtvqa.cli import tables
 from smtvqa.errors import InputError
 from smtvqa.presets import DEFAULT_PRESET, all_presets
 from smtvqa.progress import say
-from smtvqa.settings import parse_assignment
+from smtvqa.settings import parse_assignments
 
 app = typer.Typer(
     help=smtvqa.__doc__,
@@ -118,7 +118,7 @@ def train(
         scenes=scenes,
         seed=seed,
         steps=steps,
-        settings=dict(map(parse_assignment, assignments or ())),
+        settings=parse_assignments(assignments or ()),
         resume=resume,
     )
     print(

@@ -37,7 +37,7 @@ def print_evaluation(result: "Evaluation") -> None:
     sections = [
         [_score_row(f"{label}: {name}", score) for name, score in scores.items()]
         for label, scores in [("set", result.sets), ("type", result.types)]
-        if len(scores) > 1 or label == "type"
+        if len(scores) > 1 or label == "type" or result.is_mean_of_sets
     ]
     if len(result.templates) > 1 and result.templates != result.sets:
         sections.append([_score_row(f"template: {n}", s) for n, s in result.templates.items()])

@@ -47,6 +47,8 @@ class Source:
             manifest = read_json(self.path / _MANIFEST)
             self.is_closure = isinstance(manifest, dict) and bool(manifest.get("is_closure"))
             self.split_names = sorted(p.parent.name for p in self.path.glob("*/split.json"))
+        elif (self.path.parent / _MANIFEST).is_file() and self.path.is_dir():
+            raise InputError(f"{self.path} is one split. Name {self.path.parent}, and use --split.")
         else:
             layout = find_layout(self.path)
             self.is_closure, self.split_names = layout.is_closure, list(layout.splits)
@@ -79,8 +81,9 @@ class Source:
         files = self._files[name]
         if files.scenes is None:
             raise InputError(
-                f"{self.path}: no scenes were found for the {name!r} split. Name their file with "
-                "--scenes. For CLOSURE that is CLEVR's scenes/CLEVR_val_scenes.json."
+                f"{self.path}: no scenes were found for the {name!r} split. Add them to a CLEVR "
+                "folder's scenes/, or name one file for all splits with --scenes. CLOSURE's tests "
+                "need CLEVR_val_scenes.json, and its training questions CLEVR_train_scenes.json."
             )
         return _cached(files.questions, files.scenes)
 

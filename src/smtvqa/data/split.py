@@ -97,8 +97,10 @@ class Split:
                 )
             arrays = [np.load(folder / f"{name}.npy", mmap_mode="r") for name in _ARRAYS]
             questions = pq.read_table(folder / "questions.parquet")
+            if any(len(array) != arrays[0][-1] for array in arrays[1:]):
+                raise ValueError("its arrays differ in their number of regions")
             return cls(Provenance(**about), questions, *map(np.asarray, arrays))
-        except (EOFError, KeyError, OSError, TypeError, ValueError) as error:
+        except (AttributeError, EOFError, KeyError, OSError, TypeError, ValueError) as error:
             raise InputError(f"{folder}: the prepared data is damaged ({error})") from error
 
     def __len__(self) -> int:

@@ -51,6 +51,15 @@ class Vocabulary:
             numerals=tuple(int(a) if a.isdecimal() and len(a) < 9 else None for a in self.answers),
         )
 
+    def unknown_words(self, split: Split) -> list[list[str]]:
+        """For each question, its words that training never had."""
+        new = {
+            w for w in split.parses.word_list if w not in self.roles and any(map(str.isalnum, w))
+        }
+        if not new:
+            return [[] for _ in range(len(split))]
+        return [[word for word in words if word in new] for words in split.column("words")]
+
     def save(self, folder: Path) -> None:
         write_file(folder / "tokenizer.json", self.tokenizer.to_json().encode())
         lists = {name: value for name, value in vars(self).items() if name != "tokenizer"}
@@ -61,6 +70,8 @@ class Vocabulary:
         lists = read_json(folder / "vocabulary.json")
         try:
             tokenizer = WordTokenizer.from_json((folder / "tokenizer.json").read_text("utf-8"))
-            return cls(tokenizer, **lists)
+            vocabulary = cls(tokenizer, **lists)
+            _ = vocabulary.sizes, dict(vocabulary.roles)  # fails on values of the wrong kind
+            return vocabulary
         except Exception as error:  # tokenizers raises nothing narrower
             raise InputError(f"{folder}: the run's vocabulary is damaged ({error})") from error

@@ -1,7 +1,8 @@
 """`predict`, `evaluate` and `compare`: trained runs applied to a source."""
 
 import json
-from collections import defaultdict
+import os
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from os import PathLike
@@ -14,9 +15,10 @@ from smtvqa.engine.hardware import best_device
 from smtvqa.engine.inference import BATCH_SIZE, likeliest_answers
 from smtvqa.engine.run import Run
 from smtvqa.engine.scoring import Score, Spread, question_type, scores_by
-from smtvqa.errors import InputError, unknown_name
+from smtvqa.errors import InputError, first_few, unknown_name
 from smtvqa.files import write_file
-from smtvqa.progress import Progress
+from smtvqa.progress import Progress, say
+from smtvqa.schema import CLOSURE_TESTS
 
 PREDICTION_FORMATS = ("jsonl", "clevr")
 
@@ -27,6 +29,7 @@ class Evaluation(Score):
     types: dict[str, Score]
     templates: dict[str, Score]
     coverage: float  # the percentage of questions whose answer the run can give at all
+    with_unknown_words: float  # the percentage of questions with a word that training never had
     is_mean_of_sets: bool
     input: str
     split: str
@@ -63,6 +66,8 @@ def evaluate(
     right = [a == b for a, b in zip(given, truth, strict=True)]
 
     sets = scores_by(data.column("set"), right)
+    if found.is_closure and (missing := sorted(CLOSURE_TESTS.keys() - sets.keys())):
+        say(f"warning: the mean leaves out {', '.join(missing)}: no <test>_{name}.json was found")
     overall = Score.mean_of(list(sets.values())) if found.is_closure else Score.of(right)
     known = set(opened.vocabulary.answers)
     return Evaluation(
@@ -71,6 +76,7 @@ def evaluate(
         types=scores_by(map(question_type, data.column("last_function"), truth), right),
         templates=scores_by(data.column("template"), right),
         coverage=100 * sum(answer in known for answer in truth) / len(truth),
+        with_unknown_words=100 * sum(map(bool, _unknown_words(opened, data))) / len(truth),
         is_mean_of_sets=found.is_closure,
         input=opened.extractor,
         split=name,
@@ -90,12 +96,15 @@ def predict(
     """One record a question, in the source's order. With `out`, also written to that new file."""
     if format not in PREDICTION_FORMATS:
         raise InputError(unknown_name("format", format, PREDICTION_FORMATS))
+    if str(out).endswith(("/", os.sep)):
+        raise InputError(f"{out} names a folder. Name a file.")
     if out is not None and Path(out).exists():
         raise InputError(f"{out} already exists, and is never overwritten. Choose another file.")
     opened, found = Run.open(run), Source(source, features=features, scenes=scenes)
     data = _split_for(opened, found, split or found.split_to_evaluate())
     columns = {name: data.column(name) for name in ("set", "id", "image", "question")}
     columns["answer"], columns["confidence"] = _answers(opened, data, "best", BATCH_SIZE)
+    columns["unknown_words"] = _unknown_words(opened, data)
     records = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
     if out is not None:
         lines = map(json.dumps, records) if format == "jsonl" else columns["answer"]
@@ -114,7 +123,9 @@ def compare(
 ) -> list[Comparison]:
     """Evaluate each run, and give the mean and spread over runs that differ only in their seed."""
     groups: dict[str, dict[int, Run]] = defaultdict(dict)
-    for run in map(Run.open, runs):
+    for run in map(Run.open, [runs] if isinstance(runs, str | PathLike) else runs):
+        if shortfall := run.shortfall():
+            raise InputError(f"{shortfall}. Finish it with `train --resume`, or leave it out.")
         seed = run.recipe.training.seed
         fingerprints = [split["fingerprint"] for split in run.data.values()]
         group = groups[repr((run.recipe.model_name, run.recipe.values | {"seed": 0}, fingerprints))]
@@ -161,7 +172,20 @@ def _label(run: Run, others: Sequence[Run]) -> str:
 
 def _split_for(run: Run, source: Source, name: str) -> Split:
     run.require_parser(source.parser(name))  # before any time goes into parsing
+    if shortfall := run.shortfall():
+        say(f"warning: {shortfall}")
     return source.split(name)
+
+
+def _unknown_words(run: Run, data: Split) -> list[list[str]]:
+    found = run.vocabulary.unknown_words(data)
+    if counts := Counter(word for words in found for word in words):
+        commonest = first_few([repr(word) for word, _ in counts.most_common()])
+        say(
+            f"warning: {sum(map(bool, found)):,} of {len(found):,} questions have words that "
+            f"{run.folder} was not trained on: {commonest}"
+        )
+    return found
 
 
 def _answers(

@@ -5,11 +5,19 @@ from collections.abc import Callable
 import numpy as np
 import torch
 
+from smtvqa.batch import Output
 from smtvqa.data.encoded import EncodedSplit
+from smtvqa.errors import InputError
 from smtvqa.models import Model
 from smtvqa.schema import Floats, Ints
 
 BATCH_SIZE = 128
+
+
+def answer_chances(output: Output) -> torch.Tensor:
+    if not output.logits_BA.isfinite().all():
+        raise InputError("the model's output is not finite. Train with a lower learning_rate.")
+    return output.logits_BA.softmax(dim=-1)
 
 
 @torch.no_grad()
@@ -23,6 +31,8 @@ def likeliest_answers(
 
     Always in float32, so that an answer does not depend on its batch or on the machine's formats.
     """
+    if batch_size < 1:
+        raise InputError(f"batch_size must be at least 1, not {batch_size}")
     device = next(model.parameters()).device
     answers, confidences = np.zeros(len(data), np.int64), np.zeros(len(data), np.float32)
     order = data.by_size(np.arange(len(data)))
@@ -31,7 +41,7 @@ def likeliest_answers(
     try:
         for start in range(0, len(order), batch_size):
             rows = order[start : start + batch_size]
-            best = model(data.batch(rows).to(device)).logits_BA.softmax(dim=-1).max(dim=-1)
+            best = answer_chances(model(data.batch(rows).to(device))).max(dim=-1)
             answers[rows], confidences[rows] = best.indices.cpu().numpy(), best.values.cpu().numpy()
             advance(len(rows))
     finally:

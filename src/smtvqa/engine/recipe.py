@@ -29,7 +29,7 @@ class TrainSettings(Settings):
     clip_norm: float = setting(0.0)  # 0 leaves gradients as they are
     curriculum: tuple[tuple[float, float], ...] = ()
     sort_window: int = setting(1, least=1)  # batches that are drawn together and sorted by size
-    most_tokens: int = setting(8000, least=256)
+    most_tokens: int = setting(8000, least=256, most=1_000_000)
     precision: str = setting("auto", choices=("auto", "float32", "bfloat16"))
     threads: int = setting(0, most=1024)  # on a CPU; 0 leaves the number to PyTorch
     validations: int = setting(10, least=1)

@@ -59,14 +59,30 @@ class Run:
         about = read_json(path)
         try:
             if about["format"] != RUN_FORMAT:
-                raise InputError(f"format {about['format']} needs a newer smtvqa than this one")
+                raise InputError(f"this smtvqa reads format {RUN_FORMAT}, not {about['format']!r}")
             recipe = Recipe.from_values(about["preset"], about["model"], about["settings"])
-            identity = (about["parser"], about["extractor"], about["data"])
+            keys = ("source", "fingerprint", "questions")
+            data = {name: {k: about["data"][name][k] for k in keys} for name in ("train", "val")}
+            identity = (about["parser"], about["extractor"], data)
         except InputError as error:
             raise InputError(f"{path}: {error}") from error
         except (KeyError, TypeError) as error:
             raise InputError(f"{path} is damaged ({error!r})") from error
         return cls(folder, recipe, Vocabulary.load(folder), *identity)
+
+    def shortfall(self) -> str | None:
+        """Says so if training has not reached its end."""
+        path = self.folder / METRICS
+        if not path.exists():  # a run that was stripped for shipping
+            return None
+        try:
+            rows = [json.loads(line) for line in path.read_bytes().splitlines()]
+            reached = int(rows[-1]["step"]) if rows else 0
+        except (KeyError, TypeError, ValueError) as error:
+            raise InputError(f"{path} is damaged ({error!r})") from error
+        total = self.recipe.training.total_steps(self.data["train"]["questions"])
+        unfinished = f"{self.folder} is unfinished: last validated at step {reached:,} of {total:,}"
+        return unfinished if reached < total else None
 
     def new_model(self) -> Model:
         return MODELS[self.recipe.model_name](self.recipe.model, self.vocabulary.sizes)
@@ -76,7 +92,7 @@ class Run:
             raise InputError(unknown_name("checkpoint", checkpoint, CHECKPOINTS))
         path = self.folder / CHECKPOINTS[checkpoint]
         if not path.exists() and checkpoint == "best":
-            raise InputError(f"{path} does not exist yet. Continue the run with `train --resume`.")
+            raise InputError(f"{path} does not exist. `train --resume` writes it.")
         tensors, _ = read_tensors(path)
         with torch.random.fork_rng(devices=[]):  # loading must not disturb the caller's numbers
             model = self.new_model()

@@ -121,8 +121,7 @@ class Trainer:
 
     def validate(self) -> None:
         place = self.place
-        answers, _ = likeliest_answers(self.model, self._val, self.settings.batch_size)
-        accuracy = 100 * float(np.mean(answers == self._val_answers))
+        accuracy = self._val_accuracy()
         steps = place.step - (place.metrics[-1]["step"] if place.metrics else 0)
         losses = {f"{name}_loss": total / steps for name, total in place.loss_sums.items()}
         place.loss_sums = {}
@@ -138,9 +137,7 @@ class Trainer:
         say(f"step {place.step:,}: loss {losses['answer_loss']:.3f}, validation {accuracy:.1f}%")
         provisional = place.best_step < self.settings.choose_after * self.total_steps
         if provisional or accuracy >= place.best_accuracy:
-            place.best_step, place.best_accuracy = place.step, accuracy
-            notes = {"step": place.step, "val_accuracy": accuracy}
-            write_tensors(self.run.folder / CHECKPOINTS["best"], self.model.state_dict(), notes)
+            self._choose(accuracy)
 
     def save(self, folder: Path) -> None:
         tensors = {WEIGHTS_PREFIX + name: t for name, t in self.model.state_dict().items()}
@@ -161,6 +158,21 @@ class Trainer:
         if self.device.type == "cuda" and "random/cuda" in tensors:
             torch.cuda.set_rng_state(tensors["random/cuda"])
         self.place = Place(**notes)
+        if self.place.best_step:
+            try:
+                read_tensors(self.run.folder / CHECKPOINTS["best"])
+            except InputError as error:
+                say(f"{error}. The weights of step {self.place.step:,} take its place.")
+                self._choose(self._val_accuracy())
+
+    def _val_accuracy(self) -> float:
+        answers, _ = likeliest_answers(self.model, self._val, self.settings.batch_size)
+        return 100 * float(np.mean(answers == self._val_answers))
+
+    def _choose(self, accuracy: float) -> None:
+        self.place.best_step, self.place.best_accuracy = self.place.step, accuracy
+        notes = {"step": self.place.step, "val_accuracy": accuracy}
+        write_tensors(self.run.folder / CHECKPOINTS["best"], self.model.state_dict(), notes)
 
     def _affordable_part(self, val: Split) -> Split:
         """A fixed sample, no larger than what is trained on between two validations."""

@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from smtvqa.errors import InputError
-from smtvqa.settings import Settings, setting
+from smtvqa.settings import MOST_WIDTH, Settings, setting
 
 FEED_FORWARD_FACTOR = 4
 FUSED_HEAD_MULTIPLE = 8  # fused attention on a GPU needs head sizes in steps of 8
@@ -18,7 +18,7 @@ FUSED_HEAD_MULTIPLE = 8  # fused attention on a GPU needs head sizes in steps of
 
 @dataclass(frozen=True)
 class BlockSettings(Settings):
-    width: int = setting(1032, least=1)
+    width: int = setting(1032, least=1, most=MOST_WIDTH)
     heads: int = setting(12, least=1)
     dropout: float = setting(0.1, most=0.9)
     init_std: float = setting(0.02, least=1e-6)

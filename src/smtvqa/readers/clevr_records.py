@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from smtvqa.errors import InputError, first_few
+from smtvqa.schema import valid_text
 
 T = TypeVar("T")
 
@@ -43,4 +44,4 @@ def image_name(record: dict[str, Any]) -> str:
         return f"CLEVR_{record['split']}_{record['image_index']!s:0>6}.png"
     if not isinstance(record["image_filename"], str):
         raise InputError("'image_filename' must be text")
-    return record["image_filename"]
+    return valid_text(record["image_filename"])

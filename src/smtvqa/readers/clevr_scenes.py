@@ -1,5 +1,6 @@
 """Scene files of CLEVR."""
 
+import math
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
@@ -40,7 +41,7 @@ def to_scene(record: dict[str, Any], image: str) -> Scene:
     return Scene(
         image,
         [_object(it, place) for place, it in enumerate(objects)],
-        {name: _triple(directions, name) for name in ("right", "behind")},
+        {name: _direction(directions, name) for name in ("right", "behind")},
         record.get("relationships") or record.get("relations") or {},
     )
 
@@ -59,6 +60,13 @@ def _object(record: dict[str, Any], place: int) -> SceneObject:
         raise InputError(f"object {place}: {error}") from error
     attributes = {name: record[name] for name in ATTRIBUTES}
     return SceneObject(attributes, coords, pixel, record.get("rotation", 0.0))
+
+
+def _direction(directions: dict[str, Any], name: str) -> list[float]:
+    direction = _triple(directions, name)
+    if not math.isclose(math.hypot(*direction), 1, abs_tol=0.05):
+        raise InputError(f"the direction {name!r} must have length 1")
+    return direction
 
 
 def _triple(record: dict[str, Any], key: str) -> list[float]:

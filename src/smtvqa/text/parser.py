@@ -45,4 +45,7 @@ def _pipeline(folder: Path) -> "Language":
         ) from error
 
     with use_ops("numpy", use_blis=False):  # NumPy's BLAS parses half as fast again
-        return spacy.load(folder, exclude=_UNUSED_PIPES)
+        try:
+            return spacy.load(folder, exclude=_UNUSED_PIPES)
+        except ValueError as error:
+            raise InputError(f"{folder}: spaCy cannot load this pipeline ({error})") from error

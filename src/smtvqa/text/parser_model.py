@@ -21,7 +21,10 @@ def parser_identity() -> str:
     if folder is None:
         return f"{NAME}-{VERSION}"
     meta = read_json(folder / "meta.json")
-    return f"{meta['lang']}_{meta['name']}-{meta['version']}"
+    try:
+        return f"{meta['lang']}_{meta['name']}-{meta['version']}"
+    except (KeyError, TypeError) as error:
+        raise InputError(f"{folder / 'meta.json'} lacks a lang, a name or a version") from error
 
 
 def locate_parser() -> Path:

@@ -41,7 +41,8 @@ def chunks(parses: Parses, roles: Mapping[str, str]) -> Ints:
     """A noun with its modifiers, a conjunction, or a run of other words.
 
     Clauses keep their order, and within each the last chunk comes first. A word in `roles` always
-    has that role, so a sentence that the parser gets wrong is cut like any other.
+    has that role, so a sentence that the parser gets wrong is cut like any other. A chunk
+    without such a word is left out, or "Thanks." would take the place of the question before it.
     """
     usual = np.array([ROLES.index(roles[w]) if w in roles else -1 for w in parses.word_list])
     role_W = np.where(usual[parses.words_W] < 0, _tagged_roles(parses), usual[parses.words_W])
@@ -53,6 +54,11 @@ def chunks(parses: Parses, roles: Mapping[str, str]) -> Ints:
     joins_W &= np.roll(is_word_W, 1)
     joins_W[parses.starts[:-1]] = False
     opens_W = is_word_W & ~joins_W
+    is_known_W = is_word_W & (usual[parses.words_W] >= 0)
+    is_word_W &= _in_group_with(is_known_W, np.cumsum(opens_W)) | ~_in_group_with(
+        is_known_W, parses.question_W
+    )
+    opens_W &= is_word_W
 
     ends_clause_W = np.isin(parses.word_list, _CLAUSE_ENDS)[parses.words_W]
     opens_clause_W = np.roll(ends_clause_W, 1)
@@ -73,6 +79,10 @@ def usual_roles(parses: Parses) -> dict[str, str]:
     )
     winners = votes.reshape(-1, len(ROLES)).argmax(axis=1)
     return dict(sorted(zip(parses.word_list, (ROLES[role] for role in winners), strict=True)))
+
+
+def _in_group_with(marked_W: NDArray[np.bool_], group_W: Ints) -> NDArray[np.bool_]:
+    return (np.bincount(group_W, weights=marked_W) > 0)[group_W]
 
 
 def _tagged_roles(parses: Parses) -> Ints:

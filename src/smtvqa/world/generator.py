@@ -121,7 +121,9 @@ def _write_split(folder: Path, split: str, size: int, recipe: _Recipe, progress:
 
     for set_name in recipe.questioners(split, Random()).keys() - written.keys():
         if set_name:
-            raise InputError(f"no question for hold-out {set_name!r} in {size} scenes. Use more.")
+            raise InputError(
+                f"no question for hold-out {set_name!r} in {size} scenes: it is rare or impossible"
+            )
         raise InputError(f"the templates and hold-outs leave no question for the {split} split")
     return written.total()
 

@@ -3,17 +3,17 @@
 from dataclasses import dataclass
 
 from smtvqa.errors import InputError
-from smtvqa.settings import Settings, setting
+from smtvqa.settings import MOST_WIDTH, Settings, setting
 
 FEWEST_PROGRAMS = 2  # moves are learned from how programs differ
 
 
 @dataclass(frozen=True)
 class SetsSettings(Settings):
-    width: int = setting(32, least=2)
+    width: int = setting(32, least=2, most=MOST_WIDTH)
     operators: bool = True
     learned_modules: int = setting(0)
-    learned_width: int = setting(16, least=2)
+    learned_width: int = setting(16, least=2, most=MOST_WIDTH)
     programs: int = setting(8, least=FEWEST_PROGRAMS)  # tried for each question while exploring
     exploring: float = setting(0.6, most=1)  # the share of the run in which choices stay open
     module_cost: float = setting(0.02)
@@ -29,4 +29,11 @@ class SetsSettings(Settings):
             raise InputError("with operators=false, learned_modules must be at least 1")
 
     def unused(self) -> dict[str, str]:
-        return {} if self.learned_modules else {"learned_width": "learned_modules is 0"}
+        idle = {"precision": "smt-sets always computes in float32"}
+        if not self.learned_modules:
+            idle["learned_width"] = "learned_modules is 0"
+        if self.exploring == 0:
+            idle |= dict.fromkeys(("programs", "openness"), "exploring is 0")
+        if self.exploring == 1:
+            idle["decisiveness"] = "exploring is 1"
+        return idle
