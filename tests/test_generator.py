@@ -6,21 +6,14 @@ from random import Random
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from worlds import read
 
 import smtvqa
 from smtvqa import InputError
-from smtvqa.readers.clevr_questions import read_questions
-from smtvqa.readers.clevr_scenes import read_scenes
 from smtvqa.schema import Step
 from smtvqa.world.executor import FUNCTIONS, IllPosed, execute
 from smtvqa.world.holdout import HoldOut
 from smtvqa.world.scenes import DIRECTIONS, random_scene
-
-
-def read(folder, split):
-    scenes = read_scenes(folder / "scenes" / f"CLEVR_{split}_scenes.json").scenes
-    path = folder / "questions" / f"CLEVR_{split}_questions.json"
-    return [(example, scenes[example.image]) for example in read_questions(path, split).examples]
 
 
 def chain(text):

@@ -4,7 +4,7 @@ import statistics
 from random import Random
 
 import pytest
-from test_generator import read
+from worlds import read
 
 import smtvqa
 from smtvqa.readers.clevr_questions import read_questions

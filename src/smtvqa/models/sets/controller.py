@@ -68,8 +68,10 @@ def choice_costs(
     moves_L4B = move_logs_L4B.exp() * real_L1B
     # Closing early is rewarded, so that "both A and B" also ends inside a longer description.
     useful_closes = (moves_L4B[:, -1] * waiting_LKB.float().mean(dim=1)).sum()
+    # `skip` is free. At a price, "how big is" would skip only as far as it must, and unreliably.
+    charged_LMB = choices.weights_LMB[:, 2 if settings.operators else 1 :]
     effort = (
-        settings.module_cost * (choices.weights_LMB[:, 1:].sum() + reading.refers_L1B.sum())
+        settings.module_cost * (charged_LMB.sum() + reading.refers_L1B.sum())
         + settings.move_cost * (moves_L4B[:, 1:].sum() - useful_closes)
         - settings.closing_bonus * useful_closes
     )
