@@ -11,7 +11,6 @@ from smtvqa.models.sets.lexicon import Reading
 from smtvqa.models.sets.settings import SetsSettings
 
 FILTER_BIAS, NO_MOVE_BIAS = 3.0, 3.5  # head starts, in logits
-OUTVOTED = 1 / 3  # when answering, a module with less than this share of the top weight is dropped
 
 
 @dataclass(frozen=True)
@@ -37,10 +36,7 @@ def choose(reading: Reading, draws: int | None) -> Choices:
     module_logs_LMB = _with_head_start(reading.module_logits_LMB, FILTER_BIAS).log_softmax(dim=1)
     move_logs_L4B = _with_head_start(reading.move_logits_L4B, NO_MOVE_BIAS).log_softmax(dim=1)
     (L, _, B), device = move_logs_L4B.shape, move_logs_L4B.device
-    weights_LMB = module_logs_LMB.exp()
     if draws is None:
-        weights_LMB = weights_LMB * (weights_LMB > OUTVOTED * weights_LMB.amax(dim=1, keepdim=True))
-        weights_LMB = weights_LMB / weights_LMB.sum(dim=1, keepdim=True)
         move_L1KB = move_logs_L4B.argmax(dim=1)[:, None, None]
     else:
         below_L31B = move_logs_L4B.detach().exp().cumsum(dim=1)[:, :-1, None]
@@ -48,7 +44,7 @@ def choose(reading: Reading, draws: int | None) -> Choices:
     kinds_411 = torch.arange(len(MOVES), device=device)[:, None, None]
     return Choices(
         module_logs_LMB,
-        weights_LMB * reading.is_phrase_L1B,
+        module_logs_LMB.exp() * reading.is_phrase_L1B,
         move_logs_L4B,
         (move_L1KB == kinds_411) * reading.is_phrase_L1B[:, None],
     )
@@ -68,10 +64,8 @@ def choice_costs(
     moves_L4B = move_logs_L4B.exp() * real_L1B
     # Closing early is rewarded, so that "both A and B" also ends inside a longer description.
     useful_closes = (moves_L4B[:, -1] * waiting_LKB.float().mean(dim=1)).sum()
-    # `skip` is free. At a price, "how big is" would skip only as far as it must, and unreliably.
-    charged_LMB = choices.weights_LMB[:, 2 if settings.operators else 1 :]
     effort = (
-        settings.module_cost * (charged_LMB.sum() + reading.refers_L1B.sum())
+        settings.module_cost * (choices.weights_LMB[:, 1:].sum() + reading.refers_L1B.sum())
         + settings.move_cost * (moves_L4B[:, 1:].sum() - useful_closes)
         - settings.closing_bonus * useful_closes
     )
