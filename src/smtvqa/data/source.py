@@ -69,14 +69,14 @@ class Source:
     def has_features(self, name: str) -> bool:
         return name not in self._files or self._files[name].scenes is not None
 
-    def parser(self, name: str) -> str:
-        """The parser behind a split, known without parsing."""
-        return parser_identity() if self._files else self.split(name).provenance.parser
+    @property
+    def is_prepared(self) -> bool:
+        return not self._files
 
     def split(self, name: str) -> Split:
         if name not in self.split_names:
             raise InputError(f"{self.path}: {unknown_name('split', name, self.split_names)}")
-        if not self._files:
+        if self.is_prepared:
             return Split.load(self.path / name)
         files = self._files[name]
         if files.scenes is None:

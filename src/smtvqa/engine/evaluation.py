@@ -19,6 +19,7 @@ from smtvqa.errors import InputError, first_few, unknown_name
 from smtvqa.files import write_file
 from smtvqa.progress import Progress, say
 from smtvqa.schema import CLOSURE_TESTS
+from smtvqa.text.parser_model import parser_identity
 
 PREDICTION_FORMATS = ("jsonl", "clevr")
 
@@ -171,7 +172,8 @@ def _label(run: Run, others: Sequence[Run]) -> str:
 
 
 def _split_for(run: Run, source: Source, name: str) -> Split:
-    run.require_parser(source.parser(name))  # before any time goes into parsing
+    if not source.is_prepared:  # `run.encode` checks too, but only after the time spent parsing
+        run.require_parser(parser_identity())
     if shortfall := run.shortfall():
         say(f"warning: {shortfall}")
     return source.split(name)

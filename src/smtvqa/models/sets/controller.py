@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
 from smtvqa.batch import MOVES
+from smtvqa.models.sets.axes import with_head_start
 from smtvqa.models.sets.lexicon import Reading
 from smtvqa.models.sets.settings import SetsSettings
 
@@ -33,8 +33,8 @@ class Choices:
 
 def choose(reading: Reading, draws: int | None) -> Choices:
     """Draw that many programs for each question, or with None take the likeliest."""
-    module_logs_LMB = _with_head_start(reading.module_logits_LMB, FILTER_BIAS).log_softmax(dim=1)
-    move_logs_L4B = _with_head_start(reading.move_logits_L4B, NO_MOVE_BIAS).log_softmax(dim=1)
+    module_logs_LMB = with_head_start(reading.module_logits_LMB, FILTER_BIAS).log_softmax(dim=1)
+    move_logs_L4B = with_head_start(reading.move_logits_L4B, NO_MOVE_BIAS).log_softmax(dim=1)
     (L, _, B), device = move_logs_L4B.shape, move_logs_L4B.device
     if draws is None:
         move_L1KB = move_logs_L4B.argmax(dim=1)[:, None, None]
@@ -79,7 +79,3 @@ def choice_costs(
         doubt = settings.decisiveness * entropy
     questions = real_L1B.shape[-1]
     return {"effort": effort / questions, "doubt": doubt / questions}
-
-
-def _with_head_start(logits_LXB: Tensor, bias: float) -> Tensor:
-    return logits_LXB + F.pad(logits_LXB.new_full((1, 1), bias), (0, 0, 0, logits_LXB.shape[1] - 1))

@@ -12,6 +12,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from smtvqa.batch import Sizes
+from smtvqa.models.sets.axes import with_head_start
 from smtvqa.models.sets.relations import follow, size_of
 
 TESTS = ("exists", "as many", "fewer", "more", "alike")
@@ -60,8 +61,7 @@ class Readout(nn.Module):
         return (logits_BLA + 2 * (self._meanings()[:, 2].detach() + 1e-9).log()).softmax(dim=-1)
 
     def test_log_weights(self, test_logits_BT: Tensor) -> Tensor:
-        head_start_T = F.pad(test_logits_BT.new_full((1,), EXISTS_BIAS), (0, len(TESTS) - 1))
-        return (test_logits_BT + head_start_T).log_softmax(dim=-1)
+        return with_head_start(test_logits_BT, EXISTS_BIAS).log_softmax(dim=-1)
 
     def forward(
         self, prior_BA: Tensor, counts_BC: Tensor, holds_B: Tensor, described_BA: Tensor
