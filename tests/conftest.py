@@ -50,6 +50,14 @@ def world(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def pictured(tmp_path_factory):
+    """12 training and 20 validation scenes, with their pictures."""
+    folder = tmp_path_factory.mktemp("data") / "pictured"
+    smtvqa.generate(folder, scenes=12, hops=0, images=True, seed=5)
+    return folder
+
+
+@pytest.fixture(scope="session")
 def train_split(world):
     return Source(world).split("train")
 

@@ -43,7 +43,7 @@ def test_generated_scenes_have_the_official_statistics(scenes):
 
     rng = Random(0)
     generated = [random_scene("", rng) for _ in range(1500)]
-    assert summary(generated) == pytest.approx(summary(list(scenes.values())), rel=0.08)
+    assert summary(generated) == pytest.approx(summary(list(scenes.values())), rel=0.03)
 
 
 def test_clevrs_templates_give_the_official_wording(real_data, tmp_path):

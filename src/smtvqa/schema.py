@@ -4,7 +4,8 @@ import re
 import unicodedata
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeAlias
+from pathlib import Path
+from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -37,8 +38,10 @@ CLOSURE_TESTS = {
 
 # Starts `info.version` in generated files, whose image names are also those of the real CLEVR.
 GENERATED_VERSION = "smtvqa-"
+WORLD_MARK = "smtvqa-world"  # the key under which a rendered PNG holds that version
 
 MAX_QUESTION_CHARACTERS = 1000
+MOST_REGIONS = 1000
 
 
 class Step(NamedTuple):
@@ -112,6 +115,28 @@ class Regions:
     features_NF: Floats
     boxes_N4: Floats  # x1, y1, x2, y2 as shares of the picture
     positions_N2: Floats  # rightwards and away from the camera, roughly within [-1, 1]
+
+    @classmethod
+    def in_boxes(cls, features_NF: Floats, boxes_N4: Floats) -> Self:
+        """Without depth, a region stands at the middle of its box's lower edge."""
+        left, _, right, bottom = boxes_N4.T
+        return cls(features_NF, boxes_N4, np.stack([left + right - 1, 1 - 2 * bottom], axis=1))
+
+    @property
+    def columns(self) -> tuple[Floats, Floats, Floats]:
+        return self.features_NF, self.boxes_N4, self.positions_N2
+
+
+@dataclass(frozen=True, slots=True)
+class LabelledImage:
+    """A picture and its N objects, from which a detector learns."""
+
+    path: Path
+    boxes_N4: Floats  # around what is visible, as shares of the picture
+    attributes: Sequence[Mapping[str, str]]
+    centres_N2: Floats  # of the whole object, hidden parts included
+    positions_N2: Floats | None = None  # on the ground, where that is known
+    size: tuple[float, float] | None = None  # of the picture on which the boxes were drawn
 
 
 def clean_question(text: str) -> str:

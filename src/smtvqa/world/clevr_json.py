@@ -1,7 +1,7 @@
 """Scenes and questions as the JSON of CLEVR's published files."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
@@ -13,11 +13,13 @@ from smtvqa.world.questions import Question
 _compact = json.JSONEncoder(separators=(",", ":")).encode
 
 
-def scene_json(scene: Scene, split: str, index: int) -> str:
+def scene_json(scene: Scene, split: str, index: int, boxes: Sequence[list[float]] = ()) -> str:
     objects = [
         {**it.attributes, "rotation": it.rotation, "3d_coords": it.coords, "pixel_coords": it.pixel}
         for it in scene.objects
     ]
+    for fields, box in zip(objects, boxes, strict=False):
+        fields["box"] = box
     return _compact(
         {
             "split": split,

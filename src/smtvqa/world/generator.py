@@ -1,6 +1,7 @@
 """Generates a data set in CLEVR's layout."""
 
 import hashlib
+import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -17,7 +18,8 @@ from smtvqa.schema import GENERATED_VERSION, Program
 from smtvqa.world.clevr_json import list_file, question_fields, scene_json
 from smtvqa.world.grammar import grammar_templates
 from smtvqa.world.holdout import HoldOut
-from smtvqa.world.questions import Questioner
+from smtvqa.world.pictures import save_pictures, visible_scene
+from smtvqa.world.questions import QUESTIONS_PER_SCENE, Questioner
 from smtvqa.world.scenes import random_scene
 from smtvqa.world.template_files import load_templates
 from smtvqa.world.templates import Template
@@ -29,6 +31,7 @@ FEWEST_BLOCKS_FOR_WORKERS = 8
 DEFAULT_HOPS = 2
 HOLD_OUT_ROUNDS = 5  # a composition may lie in one family, which would give too small a test
 MOST_SCENES = 1_000_000  # image names have six digits
+MOST_QUESTIONS = 100
 FEWEST_VAL_SCENES, MOST_VAL_SCENES = 20, 2000
 
 
@@ -37,13 +40,27 @@ class _Recipe:
     templates: Sequence[Template]
     hold_outs: Sequence[HoldOut]
     seed: int
+    images: bool
+    questions: int  # the most for one scene
+
+    def version(self, split: str) -> str:
+        """Tells this split's scenes from all others that have the same image names."""
+        first = scene_json(random_scene("", _scene_rng(self.seed, split, 0)), split, 0)
+        # Rendering passes over the scenes in which an object is hidden.
+        digest = hashlib.sha256(f"{first}{self.images}".encode()).hexdigest()
+        return GENERATED_VERSION + digest[:8]
 
     def questioners(self, split: str, rng: Random) -> dict[str, Questioner]:
         """The split's questioners, by the name of their set. Only the test split names any."""
+        rounds = math.ceil(self.questions / QUESTIONS_PER_SCENE)
         if split != "test":
-            return {"": Questioner(self.templates, rng, self.is_in_distribution)}
+            return {
+                "": Questioner(self.templates, rng, self.is_in_distribution, rounds, self.questions)
+            }
         return {
-            h.name: Questioner(self.templates_of(h), rng, h.matches, HOLD_OUT_ROUNDS)
+            h.name: Questioner(
+                self.templates_of(h), rng, h.matches, HOLD_OUT_ROUNDS * rounds, self.questions
+            )
             for h in self.hold_outs
         }
 
@@ -61,6 +78,8 @@ def generate(
     templates: str | PathLike[str] | None = None,
     hold_out: str | Sequence[str] = (),
     hops: int | None = None,
+    images: bool = False,
+    questions: int = QUESTIONS_PER_SCENE,
     seed: int = 0,
 ) -> dict[str, int]:
     """Write `scenes` training scenes and a tenth as many for validation, with their questions.
@@ -70,7 +89,9 @@ def generate(
     """
     if not 1 <= scenes <= MOST_SCENES:
         raise InputError(f"the number of scenes must be from 1 to {MOST_SCENES:,}, not {scenes:,}")
-    recipe = _Recipe(_templates(templates, hops), _hold_outs(hold_out), seed)
+    if not 1 <= questions <= MOST_QUESTIONS:
+        raise InputError(f"a scene can have 1 to {MOST_QUESTIONS} questions, not {questions:,}")
+    recipe = _Recipe(_templates(templates, hops), _hold_outs(hold_out), seed, images, questions)
     for each in recipe.hold_outs:
         if not recipe.templates_of(each):
             advice = " More --hops may bring it within reach." if templates is None else ""
@@ -88,9 +109,7 @@ def generate(
 def _templates(folder: str | PathLike[str] | None, hops: int | None) -> list[Template]:
     if folder is None:
         return grammar_templates(DEFAULT_HOPS if hops is None else hops)
-    if hops is not None:
-        raise InputError("--hops sets the built-in grammar, so it cannot go with --templates")
-    return load_templates(Path(folder))
+    return [*load_templates(Path(folder)), *([] if hops is None else grammar_templates(hops))]
 
 
 def _hold_outs(specs: str | Sequence[str]) -> list[HoldOut]:
@@ -103,15 +122,15 @@ def _hold_outs(specs: str | Sequence[str]) -> list[HoldOut]:
 
 def _write_split(folder: Path, split: str, size: int, recipe: _Recipe, progress: Progress) -> int:
     blocks = [range(size)[i : i + SCENES_PER_BLOCK] for i in range(0, size, SCENES_PER_BLOCK)]
-    workers = Parallel(-1 if len(blocks) >= FEWEST_BLOCKS_FOR_WORKERS else 1, return_as="generator")
-    first_scene = scene_json(random_scene("", _scene_rng(recipe.seed, split, 0)), split, 0)
-    info = {"version": GENERATED_VERSION + hashlib.sha256(first_scene.encode()).hexdigest()[:8]}
+    workers_pay = len(blocks) >= (2 if recipe.images else FEWEST_BLOCKS_FOR_WORKERS)
+    workers = Parallel(-1 if workers_pay else 1, return_as="generator")
+    info = {"version": recipe.version(split)}
     written: Counter[str] = Counter()
     with (
         list_file(folder, "scenes", split, info) as scene_file,
         list_file(folder, "questions", split, info) as question_file,
     ):
-        for scenes, questions in workers(delayed(_block)(recipe, split, b) for b in blocks):
+        for scenes, questions in workers(delayed(_block)(recipe, folder, split, b) for b in blocks):
             for scene in scenes:
                 scene_file.add(scene)
             for set_name, fields in questions:
@@ -133,13 +152,20 @@ def _scene_rng(seed: int, split: str, first_index: int) -> Random:
     return Random(f"scenes {seed} {split} {first_index}")
 
 
-def _block(recipe: _Recipe, split: str, indices: range) -> tuple[list[str], list[tuple[str, str]]]:
+def _block(
+    recipe: _Recipe, folder: Path, split: str, indices: range
+) -> tuple[list[str], list[tuple[str, str]]]:
     scene_rng = _scene_rng(recipe.seed, split, indices.start)
     questioners = recipe.questioners(split, Random(f"text {recipe.seed} {split} {indices.start}"))
-    scenes, questions = [], []
+    scenes, questions, version = [], [], recipe.version(split)
     for index in indices:
-        scene = random_scene(f"CLEVR_{split}_{index:06d}.png", scene_rng)
-        scenes.append(scene_json(scene, split, index))
+        image = f"CLEVR_{split}_{index:06d}.png"
+        if recipe.images:
+            view = visible_scene(image, scene_rng)
+            scene, boxes = view.scene, save_pictures(view, folder, split, version, scene_rng)
+        else:
+            scene, boxes = random_scene(image, scene_rng), []
+        scenes.append(scene_json(scene, split, index, boxes))
         for name, questioner in questioners.items():
             for question in questioner.ask(scene):
                 questions.append((name, question_fields(question, scene.image, split, index, name)))

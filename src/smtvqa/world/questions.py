@@ -44,15 +44,16 @@ class Questioner:
         rng: Random,
         wanted: Callable[[Program], bool] = lambda _: True,
         rounds: int = 1,
+        most: int = QUESTIONS_PER_SCENE,
     ) -> None:
         grouped = defaultdict(list)
         for template in templates:
             grouped[template.file, template.family].append(template)
         self._families = [_Family(members) for members in grouped.values()]
-        self._rng, self._wanted, self._rounds = rng, wanted, rounds
+        self._rng, self._wanted, self._rounds, self._most = rng, wanted, rounds, most
 
     def ask(self, scene: Scene) -> list[Question]:
-        """Up to ten questions, one from a family in each round, the least asked families first."""
+        """One question from a family in each round, the least asked families first."""
         index = SceneIndex(scene)
         filler = Filler(index, self._rng)
         questions: list[Question] = []
@@ -61,7 +62,7 @@ class Questioner:
             if question := self._ask_from(family, index, filler, questions):
                 family.turns += 1
                 questions.append(question)
-                if len(questions) == QUESTIONS_PER_SCENE:
+                if len(questions) == self._most:
                     break
             else:
                 family.turns += 1 / FAILURES_PER_TURN

@@ -4,16 +4,8 @@ import math
 from collections.abc import Sequence
 from random import Random
 
-from smtvqa.schema import (
-    ATTRIBUTES,
-    FOCAL_PIXELS,
-    IMAGE_HEIGHT,
-    IMAGE_WIDTH,
-    RADIUS,
-    RELATIONS,
-    Scene,
-    SceneObject,
-)
+from smtvqa.schema import ATTRIBUTES, RADIUS, RELATIONS, Scene, SceneObject
+from smtvqa.world.camera import Camera
 
 FEWEST_OBJECTS, MOST_OBJECTS = 3, 10
 HALF_WIDTH = 3.0
@@ -21,14 +13,10 @@ SURFACE_GAP = 0.25
 AXIS_MARGIN = 0.4  # keeps left/right and front/behind unambiguous
 PLACEMENT_TRIES = 50
 
-# The camera, fitted to the coordinates in CLEVR's official scenes.
-_YAW, _PITCH = math.radians(48.981), math.radians(28.9)
-_CAMERA_DISTANCE, _CAMERA_JITTER = 11.27, 0.5
+# Relations follow these fixed axes, wherever a scene's camera stands.
+_YAW = math.radians(48.981)
 _RIGHT = (math.cos(_YAW), math.sin(_YAW), 0.0)
 _BEHIND = (-_RIGHT[1], _RIGHT[0], 0.0)
-_FORWARD = (_BEHIND[0] * math.cos(_PITCH), _BEHIND[1] * math.cos(_PITCH), -math.sin(_PITCH))
-_UP = (_BEHIND[0] * math.sin(_PITCH), _BEHIND[1] * math.sin(_PITCH), math.cos(_PITCH))
-
 DIRECTIONS = {
     "right": _RIGHT,
     "left": (-_RIGHT[0], -_RIGHT[1], 0.0),
@@ -40,15 +28,16 @@ DIRECTIONS = {
 
 
 def random_scene(image: str, rng: Random) -> Scene:
-    camera = [
-        -_CAMERA_DISTANCE * axis + rng.uniform(-_CAMERA_JITTER, _CAMERA_JITTER) for axis in _FORWARD
-    ]
+    camera = Camera.jittered(rng)
+    layout = _layout(rng.randint(FEWEST_OBJECTS, MOST_OBJECTS), rng)
+    pixels = camera.project([coords for _, coords in layout]).tolist()
     objects = []
-    for size, coords in _layout(rng.randint(FEWEST_OBJECTS, MOST_OBJECTS), rng):
+    for (size, coords), (x, y, depth) in zip(layout, pixels, strict=True):
         attributes = {name: rng.choice(values) for name, values in ATTRIBUTES.items()}
         attributes["size"] = size
         rotation = round(rng.uniform(0, 360), 2)
-        objects.append(SceneObject(attributes, coords, _project(coords, camera), rotation))
+        pixel = (round(x), round(y), round(depth, 4))
+        objects.append(SceneObject(attributes, coords, pixel, rotation))
     return Scene(image, objects, DIRECTIONS, relationships(objects))
 
 
@@ -83,16 +72,6 @@ def _layout(count: int, rng: Random) -> list[tuple[str, Sequence[float]]]:
         else:
             placed, taken = [], []
     return placed
-
-
-def _project(coords: Sequence[float], camera: Sequence[float]) -> tuple[int, int, float]:
-    ray = [point - eye for point, eye in zip(coords, camera, strict=True)]
-    depth = _dot(ray, _FORWARD)
-    return (
-        round(IMAGE_WIDTH / 2 + FOCAL_PIXELS * _dot(ray, _RIGHT) / depth),
-        round(IMAGE_HEIGHT / 2 - FOCAL_PIXELS * _dot(ray, _UP) / depth),
-        round(depth, 4),
-    )
 
 
 def _dot(a: Sequence[float], b: Sequence[float]) -> float:
