@@ -1,7 +1,10 @@
 """The one error that users are meant to see."""
 
 import difflib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+
+SKIP_ADVICE = "--skip-unusable goes on without them."
 
 
 class InputError(Exception):
@@ -19,3 +22,14 @@ def unknown_name(kind: str, name: str, known: Iterable[str]) -> str:
 def first_few(items: Sequence[str], separator: str = ", ", shown: int = 5) -> str:
     rest = [f"and {len(items) - shown:,} more"] if len(items) > shown else []
     return separator.join([*items[:shown], *rest])
+
+
+@contextmanager
+def missing_extra(extra: str, purpose: str) -> Iterator[None]:
+    """Around the import of an optional dependency."""
+    try:
+        yield
+    except ImportError as error:
+        raise InputError(
+            f"{purpose} needs {error.name}. In smtvqa's folder, run: pip install '.[{extra}]'"
+        ) from error

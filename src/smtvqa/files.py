@@ -1,10 +1,12 @@
 """Reading JSON, and writing files and folders so that they appear whole or not at all."""
 
+import hashlib
 import json
 import os
 import shutil
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -16,6 +18,23 @@ from smtvqa.errors import InputError
 
 def cache_folder() -> Path:
     return Path(os.environ.get("SMTVQA_CACHE") or platformdirs.user_cache_dir("smtvqa"))
+
+
+def file_digest(path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}") from error
+
+
+def file_digests(paths: Iterable[Path]) -> list[str]:
+    with ThreadPoolExecutor() as threads:
+        return list(threads.map(file_digest, paths))
+
+
+def short_hash(*parts: object) -> str:
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:24]
 
 
 def read_json(path: Path, object_hook: Callable[[dict[str, Any]], Any] | None = None) -> Any:
@@ -40,7 +59,7 @@ def write_json(path: Path, value: Any) -> None:
 
 def write_file(path: Path, content: bytes) -> None:
     """Replace `path` in one step, so that a failure leaves the old file as it was."""
-    partial = path.with_name(f".{path.name}.partial")
+    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
     try:
         with partial.open("wb") as file:
             file.write(content)

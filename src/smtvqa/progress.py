@@ -2,11 +2,14 @@
 
 import sys
 import time
+from collections.abc import Sequence
 from datetime import timedelta
 from typing import Self
 
 from rich import progress
 from rich.console import Console
+
+from smtvqa.errors import SKIP_ADVICE, InputError, first_few
 
 SECONDS_BETWEEN_LINES = 20
 
@@ -15,8 +18,15 @@ def say(message: str) -> None:
     print(message, file=sys.stderr, flush=True)
 
 
+def refuse_or_skip(problems: Sequence[str], skip: bool, things: str) -> None:
+    if problems and not skip:
+        raise InputError(first_few(problems, "\n", shown=10) + f"\n{SKIP_ADVICE}")
+    if problems:
+        say(f"unusable {things}: {len(problems):,}\n" + first_few(problems, "\n", shown=10))
+
+
 class Progress:
-    def __init__(self, label: str, total: int, done: int = 0) -> None:
+    def __init__(self, label: str, total: int | None, done: int = 0) -> None:
         self._label, self._total = label, total
         self._done = self._done_at_start = done
         self._started = self._last_line = time.monotonic()
@@ -48,6 +58,9 @@ class Progress:
         now = time.monotonic()
         if self._bar.disable and now - self._last_line >= SECONDS_BETWEEN_LINES:
             self._last_line = now
+            if self._total is None:
+                say(f"{self._label} {self._done:,}")
+                return
             seconds_each = (now - self._started) / (self._done - self._done_at_start)
             left = timedelta(seconds=round(seconds_each * (self._total - self._done)))
             say(f"{self._label} {self._done:,}/{self._total:,}, {left} left  {note}".rstrip())

@@ -26,9 +26,11 @@ class Muon(torch.optim.Optimizer):
             if not self.state[matrix]:
                 self.state[matrix]["momentum"] = torch.zeros_like(matrix)
             mean = self.state[matrix]["momentum"]
-            update = _orthogonal(matrix.grad.lerp(mean.lerp_(matrix.grad, 1 - MOMENTUM), MOMENTUM))
+            ahead = matrix.grad.lerp(mean.lerp_(matrix.grad, 1 - MOMENTUM), MOMENTUM)
+            update = _orthogonal(ahead.flatten(1))  # a convolution has a row for each filter
             matrix.mul_(1 - group["lr"] * group["weight_decay"])
-            matrix.sub_(update, alpha=group["lr"] * ADAM_UPDATE_RMS * max(matrix.shape) ** 0.5)
+            pace = group["lr"] * ADAM_UPDATE_RMS * max(update.shape) ** 0.5
+            matrix.sub_(update.reshape_as(matrix), alpha=pace)
 
 
 def _orthogonal(matrix: Tensor) -> Tensor:

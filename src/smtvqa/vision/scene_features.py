@@ -13,8 +13,6 @@ from smtvqa.schema import (
     SceneObject,
 )
 
-SCENE_EXTRACTOR = "scene"
-
 _GROUND_HALF_WIDTH = 3.0
 # Half the width and height of each shape's outline from CLEVR's camera, in radii.
 _OUTLINE = {"sphere": (1.0, 1.0), "cylinder": (1.0, 1.35), "cube": (1.3, 1.45)}

@@ -1,0 +1,143 @@
+"""One training step of each network: a batch, and the loss on it."""
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from PIL import Image
+from torch import Tensor
+
+from smtvqa.engine.detection.samples import Pictures, varied
+from smtvqa.progress import Progress
+from smtvqa.vision.boxes import around, centres, extents, overlaps
+from smtvqa.vision.detector.model import WORTH_A_LOOK, Detector
+from smtvqa.vision.detector.networks import (
+    CELL,
+    USUAL_EXTENT,
+    as_input,
+    crop_sides,
+    describer_input,
+)
+
+WINDOWS, CROPS = 24, 96  # in a batch of the finder, and of the describer
+_LEAST_WINDOW = (112, 96)
+_NEAR_CENTRE = 0.3  # the heat from which a cell must also predict the box
+_NO_MATCH, _MATCH = 0.3, 0.5
+
+
+def finder_loss(detector: Detector, pictures: Pictures, rng: np.random.Generator) -> Tensor:
+    wanted_2 = np.maximum(1.4 * pictures.large_extent_2, _LEAST_WINDOW)
+    width, height = np.minimum(16 * np.ceil(wanted_2 / 16), detector.size).astype(int).tolist()
+    window = (width, height)
+    images, targets = zip(*(_window(pictures, window, rng) for _ in range(WINDOWS)), strict=True)
+    cells_B5HW = detector.finder(torch.stack(images).to(detector.ground_T2.device))
+    target_B5HW = torch.stack(targets).to(cells_B5HW.device)
+    logits_BHW, heat_BHW = cells_B5HW[:, 0], target_B5HW[:, 0]
+    # Cells that are already right are most of a picture, and count for little.
+    doubt_BHW = (logits_BHW.detach().sigmoid() - heat_BHW).abs() + 0.02
+    missed = F.binary_cross_entropy_with_logits(logits_BHW, heat_BHW, doubt_BHW, reduction="sum")
+    weights_B1HW = (heat_BHW * (heat_BHW > _NEAR_CENTRE))[:, None]
+    errors_B4HW = (cells_B5HW[:, 1:] - target_B5HW[:, 1:]).abs() * weights_B1HW
+    misplaced = errors_B4HW[:, :2].sum() + 4 * errors_B4HW[:, 2:].sum()
+    return (missed + 0.15 * misplaced) / WINDOWS
+
+
+def _window(
+    pictures: Pictures, size: tuple[int, int], rng: np.random.Generator
+) -> tuple[Tensor, Tensor]:
+    """A part of a picture, usually about an object, and what the finder should say there."""
+    row = pictures.draw(rng)
+    image, boxes_N4 = Image.fromarray(pictures.pixels[row]), pictures.boxes[row]
+    extent_2 = np.minimum(size * np.exp(rng.normal(0, 0.08) + rng.normal(0, 0.04, 2)), image.size)
+    middle_2 = rng.uniform(0, image.size)
+    if len(boxes_N4) and rng.random() < 0.85:
+        odds_N = pictures.hardness[row].double().numpy()
+        chosen = rng.choice(len(odds_N), p=odds_N / odds_N.sum())
+        middle_2 = centres(boxes_N4)[chosen].numpy() + rng.normal(0, extent_2 / 8)
+    corner_2 = (middle_2 - extent_2 / 2).clip(0, image.size - extent_2)
+    far_corner_2 = np.minimum(corner_2 + extent_2, image.size)
+    image = image.resize(size, Image.Resampling.BICUBIC, (*corner_2, *far_corner_2))
+    moved_N22 = ((boxes_N4.numpy().reshape(-1, 2, 2) - corner_2) * size / extent_2).clip(0, size)
+    moved_N4 = torch.from_numpy(moved_N22.reshape(-1, 4)).float()
+    return varied(image, rng), _finder_target(moved_N4[extents(moved_N4).amin(dim=1) > 1], size)
+
+
+def _finder_target(boxes_N4: Tensor, size: tuple[int, int]) -> Tensor:
+    columns, rows = size[0] // CELL, size[1] // CELL
+    if not len(boxes_N4):
+        return torch.zeros(5, rows, columns)
+    cells_2HW = torch.stack(
+        torch.meshgrid(torch.arange(columns), torch.arange(rows), indexing="xy")
+    )
+    ways_N2HW = (centres(boxes_N4) / CELL)[..., None, None] - (cells_2HW + 0.5)
+    spreads_N211 = (extents(boxes_N4) / CELL / 8).clamp(0.7, 1.6)[..., None, None]
+    logs_NHW = -(ways_N2HW / spreads_N211).square().sum(dim=1) / 2
+    heat_HW, owner_HW = (
+        (logs_NHW - logs_NHW.amax(dim=(1, 2), keepdim=True)).clamp(min=-20).exp().max(dim=0)
+    )
+    ways_2HW = ways_N2HW.take_along_dim(owner_HW[None, None], dim=0)[0]
+    scales_2HW = (extents(boxes_N4) / USUAL_EXTENT).log()[owner_HW].movedim(-1, 0)
+    return torch.cat([heat_HW[None], ways_2HW, scales_2HW])
+
+
+@torch.no_grad()
+def finder_proposals(detector: Detector, pictures: Pictures) -> list[Tensor]:
+    """The describer trains on what the finder really marks, its mistakes included."""
+    proposals = []
+    with Progress("finding", len(pictures.pixels)) as progress:
+        for pixels_BHW3 in torch.from_numpy(pictures.pixels).split(16):
+            inputs_B3HW = as_input(pixels_BHW3.to(detector.ground_T2.device))
+            proposals += [
+                boxes.cpu() for boxes, _ in detector.finder.find(inputs_B3HW, WORTH_A_LOOK / 3)
+            ]
+            progress.advance(len(pixels_BHW3))
+    return proposals
+
+
+def describer_loss(
+    detector: Detector, pictures: Pictures, proposals: list[Tensor], rng: np.random.Generator
+) -> Tensor:
+    parts: list[tuple[Tensor, ...]] = []
+    while sum(len(part[0]) for part in parts) < CROPS:
+        row = pictures.draw(rng)
+        parts.append(_crops(pictures, row, proposals[row], rng))
+    crops, places, is_object_N, ways_N2, labels_NG = (
+        torch.cat(each)[:CROPS].to(detector.ground_T2.device) for each in zip(*parts, strict=True)
+    )
+    logits_N, said_ways_N2, logits_NV = detector.describer(crops, places)
+    loss = F.binary_cross_entropy_with_logits(logits_N, is_object_N.float(), reduction="sum")
+    loss = loss + 10 * (said_ways_N2 - ways_N2)[is_object_N].abs().sum()
+    groups = logits_NV[is_object_N].split(detector.group_sizes, dim=1)
+    for logits, labels in zip(groups, labels_NG[is_object_N].T, strict=True):
+        loss = loss + F.cross_entropy(logits, labels, reduction="sum", label_smoothing=0.002)
+    return loss / CROPS
+
+
+def _crops(
+    pictures: Pictures, row: int, proposed_P4: Tensor, rng: np.random.Generator
+) -> tuple[Tensor, ...]:
+    def noise(rows: int, columns: int) -> Tensor:
+        return torch.from_numpy(rng.standard_normal((rows, columns), np.float32))
+
+    true_N4, image = pictures.boxes[row], Image.fromarray(pictures.pixels[row])
+    anywhere_14 = around(
+        torch.tensor(rng.uniform(0, image.size, (1, 2))), 24 * (noise(1, 2) / 2).exp()
+    )
+    boxes_K4 = torch.cat([true_N4, proposed_P4, anywhere_14.float()])
+    boxes_K4 = boxes_K4 + (0.4 + 0.025 * extents(boxes_K4).repeat(1, 2)) * noise(len(boxes_K4), 4)
+    # The last row stands for no object, so that a picture without any needs no case of its own.
+    fit_K, owner_K = F.pad(overlaps(boxes_K4, true_N4), (0, 1)).max(dim=1)
+    is_object_K, is_nothing_K = fit_K > _MATCH, fit_K < _NO_MATCH
+    chances_K = F.pad(pictures.hardness[row], (0, 1))[owner_K] * is_object_K
+    chances_K += is_nothing_K * min(0.7, 3 / (1 + int(is_nothing_K.sum())))
+    is_taken_K = (torch.from_numpy(rng.random(len(boxes_K4))) < chances_K) & (
+        extents(boxes_K4).amin(dim=1) > 1
+    )
+
+    boxes_K4, owner_K = boxes_K4[is_taken_K], owner_K[is_taken_K]
+    crops, places_K5 = describer_input(varied(image, rng), boxes_K4)
+    places_K5 += torch.cat([0.15 * noise(1, 2), 0.12 * noise(1, 1).expand(1, 3)], dim=1)
+    centres_K2, labels_KG = (
+        F.pad(each[row], (0, 0, 0, 1))[owner_K] for each in (pictures.centres, pictures.labels)
+    )
+    ways_K2 = (centres_K2 - centres(boxes_K4)) / crop_sides(boxes_K4)
+    return crops, places_K5, is_object_K[is_taken_K], ways_K2, labels_KG

@@ -1,0 +1,130 @@
+"""The pictures that a detector trains on, and how they are varied. Boxes are in pixels here.
+
+Nothing is flipped and no hue is changed: either could falsify an attribute.
+"""
+
+import io
+import math
+import tempfile
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from PIL import Image, ImageFilter
+from torch import Tensor
+
+from smtvqa.engine.detection.clutter import clutter
+from smtvqa.errors import InputError, first_few
+from smtvqa.progress import Progress
+from smtvqa.schema import LabelledImage
+from smtvqa.vision.boxes import around, centres, extents, shared_areas
+from smtvqa.vision.detector.networks import as_input
+from smtvqa.vision.images import load_image, resized
+
+UNLABELLED = -100  # cross_entropy's ignore_index
+MOST_CLUTTER, CLUTTER_SHARE = 2000, 0.12
+_EASY = 0.12
+
+
+class Pictures:
+    """Decoded once, into a temporary file, so that their number does not bound the memory."""
+
+    def __init__(
+        self,
+        sources: Sequence[Sequence[LabelledImage]],
+        size: tuple[int, int],
+        attributes: Mapping[str, Sequence[str]],
+        clutter_rng: np.random.Generator | None = None,
+    ) -> None:
+        self.labelled = [image for source in sources for image in source]
+        extra = min(MOST_CLUTTER, len(self.labelled)) if clutter_rng else 0
+        shape = (len(self.labelled) + extra, size[1], size[0], 3)
+        with tempfile.TemporaryFile() as file:
+            self.pixels = np.asarray(np.memmap(file, np.uint8, "w+", shape=shape))
+        self._decode(size)
+        if clutter_rng:
+            for row in range(len(self.labelled), len(self.pixels)):
+                self.pixels[row] = clutter(size, clutter_rng)
+
+        def joined(found: list[Tensor], width: int) -> list[Tensor]:
+            return [*found, *[found[0].new_zeros(0, width)] * extra]
+
+        self.boxes = joined([_scaled(it.boxes_N4, size * 2) for it in self.labelled], 4)
+        self.centres = joined([_scaled(it.centres_N2, size) for it in self.labelled], 2)
+        self.labels = joined([_numbers(it, attributes) for it in self.labelled], len(attributes))
+        extents_N2 = extents(torch.cat(self.boxes)).numpy()
+        self.large_extent_2 = (
+            np.quantile(extents_N2, 0.95, axis=0) if len(extents_N2) else np.zeros(2)
+        )
+        self.hardness = [_hardness(boxes_N4) for boxes_N4 in self.boxes]
+
+        # A source's share grows as the root of its size, so that a few real pictures count.
+        odds = np.concatenate([np.full(len(source), len(source) ** -0.5) for source in sources])
+        odds *= [_EASY + float(each.sum()) for each in self.hardness[: len(odds)]]
+        spare = np.full(extra, CLUTTER_SHARE * odds.sum() / max(extra, 1))
+        self._odds = np.concatenate([odds, spare]).cumsum()
+
+    def draw(self, rng: np.random.Generator) -> int:
+        return int(self._odds.searchsorted(rng.uniform(0, self._odds[-1])))
+
+    def _decode(self, size: tuple[int, int]) -> None:
+        problems = []
+        with Progress("reading pictures", len(self.labelled)) as progress:
+            for row, image in enumerate(self.labelled):
+                try:
+                    self.pixels[row] = resized(_as_labelled(image), size)
+                except InputError as error:
+                    problems.append(str(error))
+                progress.advance()
+        if problems:
+            raise InputError(first_few(problems, "\n", shown=10))
+
+
+def _as_labelled(image: LabelledImage) -> Image.Image:
+    picture = load_image(image.path)
+    if image.size and not math.isclose(
+        picture.width / picture.height, image.size[0] / image.size[1], rel_tol=0.02
+    ):
+        raise InputError(
+            f"{image.path}: upright it is {picture.width}x{picture.height}, but its boxes were "
+            f"drawn on {image.size[0]}x{image.size[1]}. Did the labelling tool ignore its rotation?"
+        )
+    return picture
+
+
+def varied(image: Image.Image, rng: np.random.Generator) -> Tensor:
+    """As another camera or file might give the picture, ready for a network."""
+    if rng.random() < 0.15:
+        image = image.filter(ImageFilter.GaussianBlur(rng.uniform(0.3, 0.9)))
+    if rng.random() < 0.15:
+        image.save(file := io.BytesIO(), "JPEG", quality=int(rng.integers(60, 96)))
+        image = Image.open(file)
+    gains_3 = np.exp(rng.normal(0, 0.1) + rng.normal(0, 0.015, 3))
+    pixels_HW3 = np.asarray(image) * gains_3.astype(np.float32) + np.float32(rng.normal(0, 3))
+    if rng.random() < 0.15:
+        pixels_HW3 += rng.uniform(0, 10) * (rng.random(pixels_HW3.shape, np.float32) - 0.5)
+    return as_input(torch.from_numpy(pixels_HW3.clip(0, 255)))
+
+
+def _hardness(boxes_N4: Tensor) -> Tensor:
+    """How often to show each object. Nearly all mistakes are on those that others partly hide."""
+    wider_N4 = around(centres(boxes_N4), extents(boxes_N4) + 4)
+    shared_NN = shared_areas(wider_N4, boxes_N4).fill_diagonal_(0)
+    covered_N = shared_NN.sum(dim=1) / extents(wider_N4).prod(dim=1)
+    return (_EASY + 1.8 * covered_N).clamp(max=1)
+
+
+def _scaled(shares: NDArray[np.floating], size: tuple[int, ...]) -> Tensor:
+    return torch.from_numpy(shares * size).float()
+
+
+def _numbers(image: LabelledImage, attributes: Mapping[str, Sequence[str]]) -> Tensor:
+    rows = [
+        [
+            values.index(it[name]) if name in it else UNLABELLED
+            for name, values in attributes.items()
+        ]
+        for it in image.attributes
+    ]
+    return torch.tensor(rows, dtype=torch.long).reshape(len(rows), len(attributes))

@@ -1,0 +1,72 @@
+"""Boxes in COCO's JSON, which most labelling tools can export."""
+
+from collections import defaultdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from smtvqa.errors import InputError
+from smtvqa.files import read_json
+from smtvqa.readers.clevr_records import read_records
+from smtvqa.schema import LabelledImage, answer_text
+
+CATEGORY = "category"
+
+
+def read_coco(path: Path) -> list[LabelledImage]:
+    """An object's attributes are its category and its `attributes`. Paths are the file's own."""
+    content = read_json(path)
+
+    def by_id(key: str, convert: Any) -> dict[str, Any]:
+        pairs, _ = read_records(content, key, path, lambda it, _: (str(it["id"]), convert(it)))
+        if len(dict(pairs)) < len(pairs):
+            raise InputError(f"{path}: two {key} have the same id")
+        return dict(pairs)
+
+    images, categories = by_id("images", _image), by_id("categories", lambda it: str(it["name"]))
+    objects, _ = read_records(
+        content, "annotations", path, lambda it, _: _object(it, images, categories)
+    )
+    by_image = defaultdict(list)
+    for image_id, box, described in objects:
+        by_image[image_id].append((box, described))
+    labelled = []
+    for image_id, (name, size) in images.items():
+        boxes_N4 = np.reshape([box for box, _ in by_image[image_id]], (-1, 4))
+        attributes = [attributes for _, attributes in by_image[image_id]]
+        centres_N2 = (boxes_N4[:, :2] + boxes_N4[:, 2:]) / 2
+        labelled.append(LabelledImage(Path(name), boxes_N4, attributes, centres_N2, size=size))
+    return labelled
+
+
+def _image(record: dict[str, Any]) -> tuple[str, tuple[float, float]]:
+    size = record["width"], record["height"]
+    if not all(isinstance(side, int | float) and side > 0 for side in size):
+        raise InputError("'width' and 'height' must be numbers above 0")
+    return str(record["file_name"]).replace("\\", "/"), size
+
+
+def _object(
+    record: dict[str, Any], images: dict[str, Any], categories: dict[str, str]
+) -> tuple[str, list[float], dict[str, str]]:
+    image_id, category_id, box = str(record["image_id"]), str(record["category_id"]), record["bbox"]
+    for kind, key, known in (("image", image_id, images), ("category", category_id, categories)):
+        if key not in known:
+            raise InputError(f"there is no {kind} with the id {key}")
+    if not (isinstance(box, list) and [type(x) in (int, float) for x in box] == [True] * 4):
+        raise InputError("'bbox' must be four numbers: x, y, width and height in pixels")
+    (x, y, width, height), (_, size) = box, images[image_id]
+    corners_4 = (np.array([x, y, x + width, y + height]) / (size * 2)).clip(0, 1)
+    if not ((corners_4[2:] - corners_4[:2]) * size >= 1).all():
+        raise InputError(f"the box {box} covers no pixel of its picture. It is x, y, width, height")
+    given = record.get("attributes") or {}
+    if not isinstance(given, dict):
+        raise InputError('\'attributes\' must be a JSON object, such as {"color": "red"}')
+    # A fraction, such as a labelling tool's angle, is a measure and no class.
+    named = {
+        name: answer_text(it)
+        for name, it in given.items()
+        if isinstance(it, str | int) and it != ""
+    }
+    return image_id, corners_4.tolist(), named | {CATEGORY: categories[category_id]}

@@ -1,0 +1,44 @@
+"""From the text of `--features`, or from a stored identity, to an extractor."""
+
+from pathlib import Path
+
+from smtvqa.errors import InputError
+from smtvqa.vision.detector.extractor import DetectorExtractor
+from smtvqa.vision.extractor import CLEVR, DETECTOR_FILE, HF_PREFIX, SHIPPED_RUN, Extractor, essence
+from smtvqa.vision.pretrained.extractor import PretrainedExtractor
+from smtvqa.vision.pretrained.options import Options
+
+
+def names_extractor(features: str) -> bool:
+    return features == CLEVR or features.startswith(HF_PREFIX) or features.endswith(".safetensors")
+
+
+def named_extractor(features: str) -> Extractor:
+    if not features.startswith(HF_PREFIX):
+        return _detector(features)
+    options = Options.parse(features)
+    return PretrainedExtractor(options, _detector(options.boxes) if options.boxes else None)
+
+
+def stored_extractor(identity: str, folder: Path) -> Extractor:
+    """The extractor of the run in `folder`, which holds its detector if it has one."""
+    name = identity.rpartition("#")[0]
+    extractor: Extractor
+    if name.startswith(HF_PREFIX):
+        options = Options.parse(name)
+        finder = DetectorExtractor(folder / DETECTOR_FILE) if options.boxes else None
+        extractor = PretrainedExtractor(options, finder)
+    else:
+        extractor = DetectorExtractor(folder / DETECTOR_FILE, name)
+    if essence(extractor.identity) != essence(identity):
+        raise InputError(
+            f"{folder} was trained on features from {identity!r}, but that is now "
+            f"{extractor.identity!r}. Name the original with --features."
+        )
+    return extractor
+
+
+def _detector(name: str) -> DetectorExtractor:
+    if name == CLEVR:
+        return DetectorExtractor(SHIPPED_RUN / DETECTOR_FILE, CLEVR)
+    return DetectorExtractor(Path(name))

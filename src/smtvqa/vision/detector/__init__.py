@@ -1,0 +1,1 @@
+"""Our small detector: a finder marks boxes, and a describer names what is in each."""

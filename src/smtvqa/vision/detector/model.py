@@ -1,0 +1,151 @@
+"""A trained detector, and its file."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+import safetensors
+import safetensors.torch
+import torch
+from PIL import Image
+from torch import Tensor, nn
+
+from smtvqa.errors import InputError
+from smtvqa.files import write_file
+from smtvqa.schema import Regions
+from smtvqa.vision.boxes import centres, without_repeats
+from smtvqa.vision.detector.networks import (
+    Describer,
+    Finder,
+    as_input,
+    crop_sides,
+    describer_input,
+)
+from smtvqa.vision.images import resized
+
+DETECTOR_FORMAT = 1
+SIDES = range(64, 1025)
+WORTH_A_LOOK = 0.1  # the finder's chance from which the describer is asked
+_FINDER_ALONE = 0.35
+_SAME_CENTRE = 0.17  # in crop sides
+
+
+@dataclass(frozen=True)
+class Detections:
+    """In shares of the picture, likeliest first."""
+
+    boxes_N4: Tensor
+    centres_N2: Tensor
+    values_NV: Tensor  # the chance of each value of each attribute
+
+
+class Detector(nn.Module):
+    ground_T2: Tensor  # from `ground_terms` to a position; zero where no positions were given
+
+    def __init__(self, size: tuple[int, int], attributes: Mapping[str, Sequence[str]]) -> None:
+        super().__init__()
+        self.size, self.attributes = size, attributes
+        self.group_sizes = [len(values) for values in attributes.values()]
+        self.finder, self.describer = Finder(), Describer(sum(self.group_sizes))
+        terms = ground_terms(torch.zeros(1, 2), torch.zeros(1, sum(self.group_sizes))).shape[1]
+        self.register_buffer("ground_T2", torch.zeros(terms, 2))
+        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    def regions(self, images: Sequence[Image.Image]) -> list[Regions]:
+        """Features are the chances of the values, then the position: for CLEVR, as `scene` has."""
+        regions = []
+        for found in self.detect(self._pixels(images)):
+            values_NV, boxes_N4 = found.values_NV.numpy(), found.boxes_N4.numpy()
+            positions_N2 = Regions.in_boxes(values_NV, boxes_N4).positions_N2
+            if self.ground_T2.any():
+                positions_N2 = self.positions(found).numpy()
+            regions.append(Regions(np.hstack([values_NV, positions_N2]), boxes_N4, positions_N2))
+        return regions
+
+    @torch.inference_mode()
+    def boxes(self, images: Sequence[Image.Image]) -> list[Tensor]:
+        """From the finder alone, so that no attribute label has a part in them."""
+        inputs_B3HW = as_input(self._pixels(images).to(self.ground_T2.device))
+        size_4 = torch.tensor(self.size * 2)
+        return [boxes.cpu() / size_4 for boxes, _ in self.finder.find(inputs_B3HW, _FINDER_ALONE)]
+
+    @torch.inference_mode()
+    def detect(self, pixels_BHW3: Tensor) -> list[Detections]:
+        inputs_B3HW = as_input(pixels_BHW3.to(self.ground_T2.device))
+        candidates = self.finder.find(inputs_B3HW, WORTH_A_LOOK)
+        return [
+            self._describe(image, *each)
+            for image, each in zip(inputs_B3HW, candidates, strict=True)
+        ]
+
+    def positions(self, found: Detections) -> Tensor:
+        return ground_terms(found.centres_N2, found.values_NV) @ self.ground_T2.cpu()
+
+    def _pixels(self, images: Sequence[Image.Image]) -> Tensor:
+        return torch.from_numpy(np.stack([resized(image, self.size) for image in images]))
+
+    def _describe(self, image_3HW: Tensor, boxes_N4: Tensor, chances_N: Tensor) -> Detections:
+        logits_N, ways_N2, logits_NV = self.describer(*describer_input(image_3HW, boxes_N4))
+        groups = [group.softmax(dim=1) for group in logits_NV.split(self.group_sizes, dim=1)]
+        values_NV, sides_N1 = torch.cat(groups, dim=1), crop_sides(boxes_N4)
+        centres_N2 = centres(boxes_N4) + ways_N2 * sides_N1
+
+        # Two parts of one half-hidden object point to one centre, and have one description.
+        is_near_NN = torch.cdist(centres_N2, centres_N2) < _SAME_CENTRE * sides_N1.maximum(
+            sides_N1.T
+        )
+        is_alike_NN = values_NV @ values_NV.T > len(groups) - 0.5
+        scores_N = logits_N + chances_N.logit(1e-4)
+        is_object_N = (scores_N > 0) & (logits_N > 0)
+        is_repeat_NN = is_near_NN & is_alike_NN & is_object_N
+        kept = [n for n in without_repeats(scores_N, is_repeat_NN) if is_object_N[n]]
+        size_2 = torch.tensor(self.size)
+        return Detections(
+            boxes_N4[kept].cpu() / size_2.repeat(2),
+            centres_N2[kept].cpu() / size_2,
+            values_NV[kept].cpu(),
+        )
+
+    def save(self, path: Path) -> None:
+        tensors = {
+            name: (tensor.half() if tensor.dim() == 4 else tensor).cpu().contiguous()
+            for name, tensor in self.state_dict().items()
+        }
+        about = {"format": DETECTOR_FORMAT, "size": self.size, "attributes": self.attributes}
+        write_file(path, safetensors.torch.save(tensors, {"detector": json.dumps(about)}))
+
+    @classmethod
+    def load(cls, path: Path) -> Self:
+        try:
+            with safetensors.safe_open(path, "pt") as file:
+                about = json.loads((file.metadata() or {})["detector"])
+            if about["format"] != DETECTOR_FORMAT:
+                raise ValueError(f"its format is {about['format']!r}, not {DETECTOR_FORMAT}")
+            width, height = about["size"]
+            if width not in SIDES or height not in SIDES:
+                raise ValueError(f"its picture size is {width}x{height}")
+            with torch.random.fork_rng(devices=[]):  # loading must not disturb the caller's numbers
+                detector = cls((width, height), about["attributes"])
+            detector.load_state_dict(safetensors.torch.load_file(path))
+        except (
+            AttributeError,
+            KeyError,
+            OSError,
+            RuntimeError,
+            TypeError,
+            ValueError,
+            safetensors.SafetensorError,
+        ) as error:
+            raise InputError(f"{path}: not a file that train-detector wrote ({error})") from error
+        return detector.eval()
+
+
+def ground_terms(centres_N2: Tensor, values_NV: Tensor) -> Tensor:
+    """A position is cubic in the place in the picture. Attributes shift it, as size does."""
+    x_N, y_N = (2 * centres_N2 - 1).T
+    powers = [x_N**a * y_N ** (degree - a) for degree in range(4) for a in range(degree + 1)]
+    powers_NP = torch.stack(powers, dim=1)
+    return torch.cat([powers_NP, (powers_NP[:, :3, None] * values_NV[:, None]).flatten(1)], dim=1)

@@ -1,0 +1,111 @@
+"""The two networks. Boxes are in pixels here."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from smtvqa.vision.boxes import around, centres, cut_out, extents, overlaps, without_repeats
+
+CELL = 4  # pixels between the finder's outputs
+USUAL_EXTENT = 24.0
+CROP = 32
+MOST_OBJECTS = 100
+_CONTEXT, _LEAST_CROPPED = 1.3, 24.0
+_SAME_BOX = 0.6
+
+
+def as_input(pixels_HW3: Tensor) -> Tensor:
+    """From 0 to 255, to channels first and about -2 to 2. Takes a batch too."""
+    return pixels_HW3.movedim(-1, -3) / 64 - 1.75
+
+
+def _layer(before: int, after: int, stride: int = 1, kernel: int = 3) -> nn.Sequential:
+    convolution = nn.Conv2d(before, after, kernel, stride, kernel // 2, bias=False)
+    return nn.Sequential(convolution, nn.BatchNorm2d(after), nn.ReLU(inplace=True))
+
+
+class Finder(nn.Module):
+    """Marks the centre of each visible box. It learns from boxes alone, never from attributes."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.fine = nn.Sequential(_layer(3, 16, 2), _layer(16, 32, 2), _layer(32, 32))
+        self.middle = nn.Sequential(_layer(32, 48, 2), _layer(48, 48))
+        self.coarse = nn.Sequential(
+            _layer(48, 80, 2), _layer(80, 80), _layer(80, 80), _layer(80, 48, kernel=1)
+        )
+        self.to_fine = nn.Sequential(_layer(48, 48), _layer(48, 32, kernel=1))
+        self.mix, self.head = _layer(32, 32), nn.Conv2d(32, 5, 1)
+        with torch.no_grad():
+            self.head.weight.mul_(0.1)
+            self.head.get_parameter("bias").copy_(torch.tensor([-4.0, 0, 0, 0, 0]))
+
+    def forward(self, images_B3HW: Tensor) -> Tensor:
+        """For each cell a logit, the way to the box's centre, and the box's log extents."""
+        fine = self.fine(images_B3HW.contiguous(memory_format=torch.channels_last))
+        middle = self.middle(fine)
+        middle = middle + F.interpolate(self.coarse(middle), middle.shape[2:])
+        fine = fine + F.interpolate(self.to_fine(middle), fine.shape[2:], mode="bilinear")
+        return self.head(self.mix(fine))
+
+    def find(self, images_B3HW: Tensor, least_chance: float) -> list[tuple[Tensor, Tensor]]:
+        """Each picture's boxes and their chances, likeliest first."""
+        found = []
+        limits_4 = images_B3HW.new_tensor([images_B3HW.shape[3], images_B3HW.shape[2]] * 2)
+        for cells_5HW in self(images_B3HW):
+            chances_HW = cells_5HW[0].sigmoid()
+            is_peak_HW = chances_HW == F.max_pool2d(chances_HW[None], 3, 1, 1)[0]
+            best = (chances_HW * is_peak_HW).flatten().topk(min(MOST_OBJECTS, chances_HW.numel()))
+            chances_N, places_N = (each[best.values > least_chance] for each in best)
+            cells_N5, columns = cells_5HW.flatten(1).T[places_N], chances_HW.shape[1]
+            cell_centres_N2 = torch.stack([places_N % columns, places_N // columns], dim=1) + 0.5
+            boxes_N4 = around(
+                CELL * (cell_centres_N2 + cells_N5[:, 1:3]), USUAL_EXTENT * cells_N5[:, 3:].exp()
+            )
+            boxes_N4 = boxes_N4.clamp(min=0).minimum(limits_4)
+            kept = without_repeats(chances_N, overlaps(boxes_N4, boxes_N4) > _SAME_BOX)
+            found.append((boxes_N4[kept], chances_N[kept]))
+        return found
+
+
+def crop_sides(boxes_N4: Tensor) -> Tensor:
+    return (_CONTEXT * extents(boxes_N4).amax(dim=1, keepdim=True)).clamp(min=_LEAST_CROPPED)
+
+
+def describer_input(image_3HW: Tensor, boxes_N4: Tensor) -> tuple[Tensor, Tensor]:
+    """Square crops with the box marked in a fourth channel, and where each box lies."""
+    size_2 = boxes_N4.new_tensor([image_3HW.shape[2], image_3HW.shape[1]])
+    sides_N1, extents_N2 = crop_sides(boxes_N4), extents(boxes_N4)
+    crops_N3SS = cut_out(image_3HW, around(centres(boxes_N4), sides_N1) / size_2.repeat(2), CROP)
+    from_middle_S = (torch.arange(CROP, device=boxes_N4.device) - (CROP - 1) / 2).abs()
+    inside_N2S = ((CROP * extents_N2 / sides_N1 + 1)[..., None] / 2 - from_middle_S).clamp(0, 1)
+    marks_N1SS = inside_N2S[:, :1, None] * inside_N2S[:, 1:, :, None]
+    scales_N3 = torch.cat([extents_N2.clamp(min=1), sides_N1], dim=1) / USUAL_EXTENT
+    places_N5 = torch.cat([4 * centres(boxes_N4) / size_2 - 2, 2 * scales_N3.log()], dim=1)
+    return torch.cat([crops_N3SS, marks_N1SS], dim=1), places_N5
+
+
+class Describer(nn.Module):
+    """Says whether a box holds an object, where that object's centre is, and its attributes."""
+
+    def __init__(self, values: int) -> None:
+        super().__init__()
+        self.look = nn.Sequential(
+            _layer(4, 16),
+            _layer(16, 48, 2),
+            _layer(48, 48),
+            _layer(48, 80, 2),
+            _layer(80, 80),
+            _layer(80, 128, 2),
+            _layer(128, 128, 2),
+            nn.Flatten(),
+        )
+        self.place = nn.Sequential(nn.Linear(5, 64), nn.ReLU())
+        self.mix = nn.Sequential(nn.Linear(128 * (CROP // 16) ** 2 + 64, 192), nn.ReLU())
+        self.head = nn.Linear(192, 3 + values)
+
+    def forward(self, crops_N4SS: Tensor, places_N5: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The logit of an object, the way to its centre in crop sides, and the values' logits."""
+        look = self.look(crops_N4SS.contiguous(memory_format=torch.channels_last))
+        said = self.head(self.mix(torch.cat([look, self.place(places_N5)], dim=1)))
+        return said[:, 0], said[:, 1:3] / 4, said[:, 3:]

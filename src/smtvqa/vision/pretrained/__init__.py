@@ -1,0 +1,1 @@
+"""`--features hf:MODEL`: regions from a pretrained network, for any pictures."""
