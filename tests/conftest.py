@@ -1,5 +1,6 @@
 import json
 import os
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -8,6 +9,7 @@ import torch
 from hypothesis import settings
 
 import smtvqa
+from smtvqa.cli.main import main
 from smtvqa.data.source import Source
 from smtvqa.data.split import Split
 from smtvqa.data.vocabulary import Vocabulary
@@ -95,6 +97,17 @@ def quick_train(world):
 @pytest.fixture(scope="session")
 def run(quick_train, tmp_path_factory):
     return quick_train(tmp_path_factory.mktemp("runs") / "run", steps=60).folder
+
+
+@pytest.fixture
+def cli(monkeypatch, capsys):
+    def call(*arguments):
+        monkeypatch.setattr(sys, "argv", ["smtvqa", *map(str, arguments)])
+        with pytest.raises(SystemExit) as stopped:
+            main()
+        return stopped.value.code, *capsys.readouterr()
+
+    return call
 
 
 @pytest.fixture

@@ -5,6 +5,7 @@ import pytest
 
 import smtvqa
 from smtvqa import InputError
+from smtvqa.data.sight import Sight
 from smtvqa.data.source import Source
 from smtvqa.readers.clevr_questions import read_questions
 from smtvqa.readers.clevr_scenes import read_scenes
@@ -103,25 +104,30 @@ def test_questions_find_their_scene_by_name_not_by_place(world, val_scenes, tmp_
     sizes = {s["image_filename"]: len(s["objects"]) for s in content["scenes"]}
     content["scenes"].reverse()
     (tmp_path / "reversed.json").write_text(json.dumps(content))
-    split = Source(world, scenes=tmp_path / "reversed.json").split("val")
-    found = np.diff(split.region_starts)[split.image_rows]
+    split = Source(world, Sight.of(scenes=tmp_path / "reversed.json")).split("val")
+    found = split.region_counts
     assert found.tolist() == [sizes[image] for image in split.column("image")]
 
 
 def test_scenes_of_another_world_are_refused(world, tmp_path):
     smtvqa.generate(tmp_path / "other", scenes=1, seed=1)
     with pytest.raises(InputError, match="is not about the scenes in"):
-        Source(world, scenes=tmp_path / "other/scenes/CLEVR_val_scenes.json").split("val")
+        smtvqa.prepare(world, scenes=tmp_path / "other/scenes/CLEVR_val_scenes.json")
 
 
 def test_an_edited_source_is_prepared_again(question_file, val_scenes):
     for answer in ("yes", "no"):
-        source = Source(question_file([ASKED | {"answer": answer}]), scenes=val_scenes)
+        source = Source(question_file([ASKED | {"answer": answer}]), Sight.of(scenes=val_scenes))
         assert source.split("all").column("answer") == [answer]
 
 
-def test_a_damaged_cache_is_rebuilt(question_file, val_scenes, private_cache):
-    source = Source(question_file([ASKED | {"answer": "damaged"}]), scenes=val_scenes)
-    fingerprint = source.split("all").provenance.fingerprint
-    next(private_cache.glob(f"prepared/{fingerprint}-*/questions.parquet")).write_bytes(b"PAR")
-    assert source.split("all").column("answer") == ["damaged"]
+@pytest.mark.parametrize("pattern", ["*.parquet", "features.f16", "pictures.jsonl", "notes.json"])
+def test_a_damaged_cache_is_rebuilt(question_file, val_scenes, tmp_path, monkeypatch, pattern):
+    monkeypatch.setenv("SMTVQA_CACHE", str(tmp_path / "cache"))
+    source = Source(question_file([ASKED | {"answer": "kept"}]), Sight.of(scenes=val_scenes))
+    features = np.array(source.split("all").regions.features)
+    (path,) = tmp_path.glob(f"cache/**/{pattern}")
+    path.write_bytes(path.read_bytes()[:-9])
+    again = source.split("all")
+    assert again.column("answer") == ["kept"]
+    assert np.array_equal(again.regions.features, features)

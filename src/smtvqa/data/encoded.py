@@ -14,8 +14,9 @@ from smtvqa.text.phrases import CUTTERS, NO_PHRASE
 
 class EncodedSplit:
     def __init__(self, split: Split, vocabulary: Vocabulary, cutter: str) -> None:
-        self._split = split
+        self._regions, self._first_regions = split.regions, split.regions.starts[split.image_rows]
         self._feature_mean = np.array(vocabulary.feature_mean, np.float32)
+        self._feature_scale = np.array(vocabulary.feature_scale or 1, np.float32)
         parses = split.parses
 
         pieces = vocabulary.tokenizer.encode(parses.word_list)
@@ -37,7 +38,7 @@ class EncodedSplit:
 
         self.phrase_counts = np.maximum.reduceat(phrases_WK.max(axis=1), parses.starts[:-1]) + 1
         self.token_counts = np.diff(self._token_starts)
-        self.region_counts = np.diff(split.region_starts)[split.image_rows]
+        self.region_counts = split.region_counts
         if self.token_counts.max() > MAX_TOKENS:
             row = int(self.token_counts.argmax())
             raise InputError(
@@ -53,7 +54,6 @@ class EncodedSplit:
         return rows[np.lexsort((self.region_counts[rows], self.phrase_counts[rows]))]
 
     def batch(self, rows: Ints) -> Batch:
-        split = self._split
         tokens_BW, token_pad_BW = _spans(self._token_starts[rows], self.token_counts[rows])
         phrases_BWK = np.where(token_pad_BW[..., None], NO_PHRASE, self._phrases_TK[tokens_BW])
         count_B = self.phrase_counts[rows]
@@ -61,12 +61,15 @@ class EncodedSplit:
         phrases_BLW = np.zeros((len(rows), count_B.max() + 1, tokens_BW.shape[1]), bool)
         np.put_along_axis(phrases_BLW, phrases_BWK.transpose(0, 2, 1), True, axis=1)
 
-        first_region_B = split.region_starts[split.image_rows[rows]]
-        regions_BN, region_pad_BN = _spans(first_region_B, self.region_counts[rows])
+        regions_BN, region_pad_BN = _spans(self._first_regions[rows], self.region_counts[rows])
         features_BNF, boxes_BN4, positions_BN2 = (
-            stored[regions_BN].astype(np.float32)
-            for stored in (split.features, split.boxes, split.positions)
+            # torch widens float16 several times as fast as NumPy does.
+            torch.from_numpy(np.asarray(stored)[regions_BN]).float().numpy()
+            for stored in (self._regions.features, self._regions.boxes, self._regions.positions)
         )
+        features_BNF -= self._feature_mean
+        features_BNF *= self._feature_scale
+        features_BNF[region_pad_BN] = 0
         real_BN1 = ~region_pad_BN[..., None]
         arrays = {
             "tokens_BW": (self._tokens_T[tokens_BW] * ~token_pad_BW).astype(np.int64),
@@ -74,7 +77,7 @@ class EncodedSplit:
             "token_pad_BW": token_pad_BW,
             "phrases_BLW": phrases_BLW[:, :-1],
             "phrase_count_B": count_B.astype(np.int64),
-            "features_BNF": (features_BNF - self._feature_mean) * real_BN1,
+            "features_BNF": features_BNF,
             "boxes_BN4": boxes_BN4 * real_BN1,
             "positions_BN2": positions_BN2 * real_BN1,
             "region_pad_BN": region_pad_BN,

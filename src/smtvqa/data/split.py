@@ -12,18 +12,14 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
+from smtvqa.data.questions import PARSE_COLUMNS, question_table, with_parses
+from smtvqa.data.regions import RegionStore
 from smtvqa.errors import InputError, first_few
 from smtvqa.files import read_json, write_json
-from smtvqa.progress import Progress
-from smtvqa.schema import Example, Floats, Ints, Parses, Regions
-from smtvqa.text.parser import parse_in_blocks
+from smtvqa.schema import Example, Ints, Parses, Regions
 from smtvqa.text.parser_model import parser_identity
 
 PREPARED_FORMAT = 1
-_ARRAYS = ("region_starts", "features", "boxes", "positions")
-_PARSE_COLUMNS = pa.schema(
-    {"words": pa.list_(pa.string()), "tags": pa.list_(pa.string()), "heads": pa.list_(pa.int16())}
-)
 
 
 @dataclass(frozen=True)
@@ -32,18 +28,16 @@ class Provenance:
     fingerprint: str  # of the source's content
     parser: str
     extractor: str
+    skipped: int = 0  # questions that were left out for want of regions
 
 
 @dataclass(frozen=True)
 class Split:
-    """Image i has the regions from region_starts[i] to region_starts[i + 1]."""
+    """Each question's `image_row` is its picture in `regions`, which may hold many more."""
 
     provenance: Provenance
     questions: pa.Table
-    region_starts: Ints
-    features: Floats
-    boxes: Floats
-    positions: Floats
+    regions: RegionStore
 
     @classmethod
     def build(
@@ -55,35 +49,28 @@ class Split:
         fingerprint: str,
         extractor: str,
     ) -> Self:
-        row_of_image = {image: row for row, image in enumerate(regions)}
-        texts = {
-            "id": [example.id for example in examples],
-            "set": [example.set_name for example in examples],
-            "image": [example.image for example in examples],
-            "question": [example.question for example in examples],
-            "answer": [example.answer for example in examples],
-            "last_function": [e.program[-1].function if e.program else None for e in examples],
-            "template": [example.template for example in examples],
-        }
-        columns = {name: pa.array(values, pa.string()) for name, values in texts.items()}
-        columns["image_row"] = pa.array([row_of_image[e.image] for e in examples], pa.int32())
-        parses = _parse([example.question for example in examples])
-        columns.update(zip(parses.column_names, parses.columns, strict=True))
-        found = regions.values()
-        return cls(
+        return cls.joined(
             Provenance(source, fingerprint, parser_identity(), extractor),
-            pa.table(columns),
-            np.cumsum([0, *(len(each.features_NF) for each in found)]),
-            np.concatenate([each.features_NF for each in found], dtype=np.float16),
-            np.concatenate([each.boxes_N4 for each in found], dtype=np.float16),
-            np.concatenate([each.positions_N2 for each in found], dtype=np.float16),
+            with_parses(question_table(examples)),
+            RegionStore.of(regions.values()),
+            {image: row for row, image in enumerate(regions)},
         )
+
+    @classmethod
+    def joined(
+        cls, provenance: Provenance, parsed: pa.Table, regions: RegionStore, rows: Mapping[str, int]
+    ) -> Self:
+        image_rows = pa.array([rows[image] for image in parsed["image"].to_pylist()], pa.int32())
+        return cls(provenance, parsed.append_column("image_row", image_rows), regions)
 
     def save(self, folder: Path) -> None:
         folder.mkdir(exist_ok=True)
-        pq.write_table(self.questions, folder / "questions.parquet", compression="zstd")
-        for name in _ARRAYS:
-            np.save(folder / f"{name}.npy", getattr(self, name))
+        new_rows = np.zeros(len(self.regions.starts), np.int32)
+        new_rows[self.pictures] = np.arange(len(self.pictures))
+        questions = self.questions.drop_columns("image_row")
+        questions = questions.append_column("image_row", pa.array(new_rows[self.image_rows]))
+        pq.write_table(questions, folder / "questions.parquet", compression="zstd")
+        self.regions.save(folder, self.pictures)
         about = {"format": PREPARED_FORMAT, **dataclasses.asdict(self.provenance)}
         write_json(folder / "split.json", about)
 
@@ -95,11 +82,8 @@ class Split:
                 raise InputError(
                     f"{folder} has format {found}, not {PREPARED_FORMAT}: prepare again"
                 )
-            arrays = [np.load(folder / f"{name}.npy", mmap_mode="r") for name in _ARRAYS]
             questions = pq.read_table(folder / "questions.parquet")
-            if any(len(array) != arrays[0][-1] for array in arrays[1:]):
-                raise ValueError("its arrays differ in their number of regions")
-            return cls(Provenance(**about), questions, *map(np.asarray, arrays))
+            return cls(Provenance(**about), questions, RegionStore.load(folder))
         except (AttributeError, EOFError, KeyError, OSError, TypeError, ValueError) as error:
             raise InputError(f"{folder}: the prepared data is damaged ({error})") from error
 
@@ -128,9 +112,19 @@ class Split:
     def image_rows(self) -> Ints:
         return self.questions["image_row"].to_numpy()
 
+    @property
+    def region_counts(self) -> Ints:
+        return np.diff(self.regions.starts)[self.image_rows]
+
+    @cached_property
+    def pictures(self) -> Ints:
+        """The rows of `regions` in use. By name, so that their order owes nothing to a cache."""
+        pairs = self.questions.group_by(["image", "image_row"]).aggregate([]).sort_by("image")
+        return np.array(list(dict.fromkeys(pairs["image_row"].to_pylist())))
+
     @cached_property
     def parses(self) -> Parses:
-        words, tags, heads = (self.questions[n].combine_chunks() for n in _PARSE_COLUMNS.names)
+        words, tags, heads = (self.questions[n].combine_chunks() for n in PARSE_COLUMNS.names)
         lengths = words.value_lengths().to_numpy()
         starts = np.concatenate([[0], np.cumsum(lengths)])
         words, tags = words.flatten().dictionary_encode(), tags.flatten().dictionary_encode()
@@ -142,14 +136,3 @@ class Split:
             words.dictionary.to_pylist(),
             tags.dictionary.to_pylist(),
         )
-
-
-def _parse(questions: Sequence[str]) -> pa.Table:
-    distinct = sorted(set(questions), key=lambda text: (len(text), text))
-    tables = []
-    with Progress("parsing", len(distinct)) as progress:
-        for parses in parse_in_blocks(distinct):
-            tables.append(pa.table(list(zip(*parses, strict=True)), schema=_PARSE_COLUMNS))
-            progress.advance(len(parses))
-    place = {text: row for row, text in enumerate(distinct)}
-    return pa.concat_tables(tables).take([place[text] for text in questions])

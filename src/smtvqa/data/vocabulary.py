@@ -1,5 +1,6 @@
 """What a run learns from its training split before the first step."""
 
+import unicodedata
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
@@ -12,9 +13,10 @@ from smtvqa.errors import InputError
 from smtvqa.files import read_json, write_file, write_json
 from smtvqa.text.phrases import usual_roles
 from smtvqa.text.tokenizer import WordTokenizer
+from smtvqa.vision.extractor import is_generic
 
 UNKNOWN_TAG = "<unknown>"
-REGIONS_FOR_MEAN = 100_000
+REGIONS_FOR_MEAN, SPREAD_FLOOR = 100_000, 0.1
 
 
 @dataclass(frozen=True)
@@ -24,21 +26,22 @@ class Vocabulary:
     roles: dict[str, str]  # each word's usual role in a phrase
     answers: list[str]
     feature_mean: list[float]
+    feature_scale: list[float] | None = None  # only for generic features
 
     @classmethod
     def learn(cls, train: Split, most_tokens: int) -> Self:
         parses = train.parses
         word_counts = dict(zip(parses.word_list, np.bincount(parses.words_W).tolist(), strict=True))
-        images = np.zeros(len(train.region_starts) - 1, bool)
-        images[train.image_rows] = True
-        regions = np.flatnonzero(np.repeat(images, np.diff(train.region_starts)))
-        sample_NF = train.features[regions[:: 1 + len(regions) // REGIONS_FOR_MEAN]]
+        mean_F, spread_F = train.regions.mean_and_spread(train.pictures, REGIONS_FOR_MEAN)
+        # The floor keeps a feature that hardly varies from being blown up into noise.
+        scale_F = 1 / (spread_F + SPREAD_FLOOR * spread_F.mean() + 1e-6)
         return cls(
             WordTokenizer.learn(word_counts, most_tokens),
             [UNKNOWN_TAG, *sorted(parses.tag_list)],
             usual_roles(parses),
             sorted(set(train.column("answer"))),
-            (sample_NF.sum(axis=0, dtype=np.float64) / max(len(sample_NF), 1)).tolist(),
+            mean_F.tolist(),
+            scale_F.tolist() if is_generic(train.provenance.extractor) else None,
         )
 
     @property
@@ -53,9 +56,7 @@ class Vocabulary:
 
     def unknown_words(self, split: Split) -> list[list[str]]:
         """For each question, its words that training never had."""
-        new = {
-            w for w in split.parses.word_list if w not in self.roles and any(map(str.isalnum, w))
-        }
+        new = {w for w in split.parses.word_list if w not in self.roles and not _is_mark(w)}
         if not new:
             return [[] for _ in range(len(split))]
         return [[word for word in words if word in new] for words in split.column("words")]
@@ -75,3 +76,8 @@ class Vocabulary:
             return vocabulary
         except Exception as error:  # tokenizers raises nothing narrower
             raise InputError(f"{folder}: the run's vocabulary is damaged ({error})") from error
+
+
+def _is_mark(word: str) -> bool:
+    """Punctuation can be ignored. A symbol, such as an emoji or >, stands for a word."""
+    return all(unicodedata.category(letter).startswith("P") for letter in word)

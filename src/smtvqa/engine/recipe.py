@@ -32,6 +32,8 @@ class TrainSettings(Settings):
     most_tokens: int = setting(8000, least=256, most=1_000_000)
     precision: str = setting("auto", choices=("auto", "float32", "bfloat16"))
     threads: int = setting(0, most=1024)  # on a CPU; 0 leaves the number to PyTorch
+    workers: int = setting(0, most=256)  # processes that cut batches ahead of time
+    decline: bool = False  # give no answer to an unknown word, or about a picture without objects
     validations: int = setting(10, least=1)
     choose_after: float = setting(0.0, most=1)  # an earlier checkpoint is never the final best
     validation_questions: int = setting(5000, least=1)
@@ -90,6 +92,11 @@ class Recipe:
     @property
     def values(self) -> dict[str, Any]:
         return dataclasses.asdict(self.model) | dataclasses.asdict(self.training)
+
+    @property
+    def decisive_values(self) -> dict[str, Any]:
+        """Those that bear on the result."""
+        return {name: value for name, value in self.values.items() if name != "workers"}
 
     def overridden(self, overrides: Mapping[str, Any]) -> Self:
         # A length in either unit replaces the preset's.

@@ -14,12 +14,25 @@ import torch
 from torch import Tensor
 
 from smtvqa.data.encoded import EncodedSplit
+from smtvqa.data.signature import unlike_features
 from smtvqa.data.split import Split
 from smtvqa.data.vocabulary import Vocabulary
 from smtvqa.engine.recipe import Recipe
 from smtvqa.errors import InputError, unknown_name
 from smtvqa.files import read_json, write_file, write_json
 from smtvqa.models import MODELS, Model
+from smtvqa.progress import say
+from smtvqa.vision.choice import stored_extractor
+from smtvqa.vision.detector.extractor import DetectorExtractor
+from smtvqa.vision.extractor import (
+    CLEVR,
+    DETECTOR_FILE,
+    SCENE,
+    SHIPPED_RUN,
+    Extractor,
+    essence,
+    input_kind,
+)
 
 RUN_FORMAT = 1
 ABOUT, METRICS = "run.json", "metrics.jsonl"
@@ -70,6 +83,20 @@ class Run:
             raise InputError(f"{path} is damaged ({error!r})") from error
         return cls(folder, recipe, Vocabulary.load(folder), *identity)
 
+    @classmethod
+    def named(cls, name: str | PathLike[str]) -> Self:
+        """A folder, or the word `clevr` for the run that ships in the package."""
+        if Path(name) != Path(CLEVR):
+            return cls.open(name)
+        if Path(CLEVR, ABOUT).is_file():
+            say(f"using the run in the folder ./{CLEVR}, not the shipped model of that name")
+            return cls.open(name)
+        return cls.open(SHIPPED_RUN)
+
+    @property
+    def name(self) -> str:
+        return f"the model {CLEVR}" if self.folder == SHIPPED_RUN else str(self.folder)
+
     def shortfall(self) -> str | None:
         """Says so if training has not reached its end."""
         path = self.folder / METRICS
@@ -104,17 +131,47 @@ class Run:
     def require_parser(self, parser: str) -> None:
         if parser != self.parser:
             raise InputError(
-                f"{self.folder} was trained on parses from {self.parser}, but these would come "
+                f"{self.name} was trained on parses from {self.parser}, but these would come "
                 f"from {parser}. Point SMTVQA_PARSER at the first, or train again."
             )
 
-    def encode(self, split: Split) -> EncodedSplit:
-        self.require_parser(split.provenance.parser)
-        if split.provenance.extractor != self.extractor:
+    @property
+    def reads_pictures(self) -> bool:
+        """A run from scenes does if it holds a detector that gives the columns of `scene`."""
+        return input_kind(self.extractor) == "pixels" or (self.folder / DETECTOR_FILE).is_file()
+
+    def picture_extractor(self) -> Extractor:
+        if not self.reads_pictures:
             raise InputError(
-                f"{self.folder} was trained on features from {self.extractor!r}, but "
-                f"{split.provenance.source} has features from {split.provenance.extractor!r}"
+                f"{self.name} was trained on features from {self.extractor!r}, and cannot read "
+                "pictures. Train it with --features clevr or hf:MODEL, or use the model clevr."
             )
+        if self.extractor == SCENE:
+            return DetectorExtractor(self.folder / DETECTOR_FILE, CLEVR)
+        return stored_extractor(self.extractor, self.folder)
+
+    def require_extractor(self, extractor: str, source: str) -> None:
+        known = [self.extractor]
+        if self.extractor == SCENE != extractor and self.reads_pictures:
+            known.append(self.picture_extractor().identity)
+        if essence(extractor) not in map(essence, known):
+            raise InputError(
+                f"{self.name} was trained on features from {' and '.join(map(repr, known))}, but "
+                f"{source} has features from {extractor!r}"
+            )
+
+    def require_fit(self, split: Split) -> None:
+        made = split.provenance
+        self.require_parser(made.parser)
+        self.require_extractor(made.extractor, made.source)
+        if difference := unlike_features(split, self.vocabulary):
+            raise InputError(
+                f"{self.name} was trained on features from {self.extractor!r}, and those from "
+                f"{made.extractor!r} are another extractor's: {difference}"
+            )
+
+    def encode(self, split: Split) -> EncodedSplit:
+        self.require_fit(split)
         return EncodedSplit(split, self.vocabulary, MODELS[self.recipe.model_name].cutter)
 
 

@@ -3,7 +3,7 @@
 import json
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
@@ -11,9 +11,10 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 
+from smtvqa.batch import Batch
+from smtvqa.data.batches import batches
 from smtvqa.data.sampler import Sampler
 from smtvqa.data.split import Split
-from smtvqa.engine.hardware import best_device, choose_precision, reuse_freed_memory
 from smtvqa.engine.inference import likeliest_answers
 from smtvqa.engine.optimizers import Optimizers
 from smtvqa.engine.run import (
@@ -28,6 +29,7 @@ from smtvqa.engine.run import (
 )
 from smtvqa.errors import InputError
 from smtvqa.files import write_file
+from smtvqa.hardware import best_device, choose_precision, reuse_freed_memory
 from smtvqa.progress import Progress, say
 from smtvqa.schema import Ints
 
@@ -71,6 +73,7 @@ class Trainer:
         self.model = run.new_model().to(self.device)
         self.optimizers = Optimizers(self.model, settings)
         self.place = Place()
+        self._batches: Iterator[tuple[Ints, Batch]] | None = None
 
     def fit(self, should_stop: Callable[[], bool]) -> None:
         """Train to the end, or until `should_stop`. Either way the last checkpoint is current."""
@@ -95,11 +98,14 @@ class Trainer:
 
     def step(self) -> float:
         """One update. Returns the answer loss."""
-        rows = self._sampler.rows(self.place.step)
+        if self._batches is None:
+            steps = range(self.place.step, self.total_steps)
+            self._batches = batches(self._train, self._sampler, steps, self.settings.workers)
+        rows, batch = next(self._batches)
         self.model.progress = self.place.step / self.total_steps
         answers_B = torch.from_numpy(self._train_answers[rows]).to(self.device)
         with torch.autocast(self.device.type, torch.bfloat16, enabled=self.precision == "bfloat16"):
-            output = self.model(self._train.batch(rows).to(self.device))
+            output = self.model(batch.to(self.device))
         losses = {"answer": F.cross_entropy(output.logits_BA.float(), answers_B), **output.losses}
         stacked = torch.stack(list(losses.values()))
         self.model.zero_grad()
@@ -157,7 +163,7 @@ class Trainer:
         torch.set_rng_state(tensors["random/cpu"])
         if self.device.type == "cuda" and "random/cuda" in tensors:
             torch.cuda.set_rng_state(tensors["random/cuda"])
-        self.place = Place(**notes)
+        self.place, self._batches = Place(**notes), None
         if self.place.best_step:
             try:
                 read_tensors(self.run.folder / CHECKPOINTS["best"])

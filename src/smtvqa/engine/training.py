@@ -1,10 +1,11 @@
 """`train`: from a source and a preset to a run folder."""
 
+import shutil
 import signal
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -13,18 +14,21 @@ import filelock
 import numpy as np
 import torch
 
+from smtvqa.data.sight import Sight
 from smtvqa.data.source import Source
 from smtvqa.data.split import Split
 from smtvqa.data.vocabulary import Vocabulary
-from smtvqa.engine.hardware import cpu_threads
+from smtvqa.engine.matching import source_for
 from smtvqa.engine.recipe import Recipe
 from smtvqa.engine.run import Run
 from smtvqa.engine.trainer import Trainer
 from smtvqa.errors import InputError
 from smtvqa.files import new_folder, require_unused
+from smtvqa.hardware import cpu_threads
 from smtvqa.presets import DEFAULT_PRESET
 from smtvqa.progress import say
 from smtvqa.readers.layouts import WHOLE_FILE
+from smtvqa.vision.extractor import DETECTOR_FILE
 
 VALIDATION_SHARE = 0.1
 
@@ -43,8 +47,10 @@ def train(
     out: str | PathLike[str],
     *,
     preset: str | None = None,
-    features: str | None = None,
+    features: str | PathLike[str] | None = None,
     scenes: str | PathLike[str] | None = None,
+    images: str | PathLike[str] | None = None,
+    skip_unusable: bool = False,
     seed: int | None = None,
     steps: int | None = None,
     settings: Mapping[str, Any] | None = None,
@@ -63,7 +69,13 @@ def train(
     if stored is not None:
         _require_same_recipe(stored, recipe)
 
-    train_split, val_split = _splits(Source(source, features=features, scenes=scenes))
+    sight = Sight.of(features, scenes, images, skip_unusable)
+    opened = source_for(stored, source, sight) if stored else Source(source, sight.for_new_data())
+    train_split, val_split = _splits(opened)
+    if not train_split.region_counts.any():
+        raise InputError(
+            f"{source}: {train_split.provenance.extractor} gives no picture any region"
+        )
     data = {"train": _identity(train_split), "val": _identity(val_split)}
     with torch.random.fork_rng():  # the seed is the run's, not the caller's
         if stored is None:
@@ -73,11 +85,13 @@ def train(
             trainer = Trainer(run, train_split, val_split)
             with new_folder(out) as folder:
                 run.save(folder)
+                if opened.detector_file:
+                    shutil.copyfile(opened.detector_file, folder / DETECTOR_FILE)
                 trainer.save(folder)
         else:
             stored.require_parser(train_split.provenance.parser)
             _require_same_data(stored, data)
-            trainer = Trainer(stored, train_split, val_split)
+            trainer = Trainer(replace(stored, recipe=recipe), train_split, val_split)
         with _sole_writer(out):
             if stored is not None:
                 trainer.restore()
@@ -123,7 +137,7 @@ def _splits(source: Source) -> tuple[Split, Split]:
 
     # By image, so that no picture is on both sides.
     split = source.split(name).answered()
-    images = np.unique(split.image_rows)
+    images = split.pictures
     if len(images) < 2:
         raise InputError(f"{source.path} has no val split, and one image is too few to make one")
     held = np.random.default_rng(0).permutation(images)[
@@ -140,8 +154,8 @@ def _identity(split: Split) -> dict[str, Any]:
 
 
 def _require_same_recipe(stored: Run, asked: Recipe) -> None:
-    before = {"preset": stored.recipe.preset, **stored.recipe.values}
-    now = {"preset": asked.preset, **asked.values}
+    before = {"preset": stored.recipe.preset, **stored.recipe.decisive_values}
+    now = {"preset": asked.preset, **asked.decisive_values}
     names = ["preset"] if before["preset"] != now["preset"] else list(before)
     changes = [f"{n} was {before[n]} and is now {now[n]}" for n in names if before[n] != now[n]]
     if changes:
@@ -155,7 +169,7 @@ def _require_same_data(stored: Run, data: Mapping[str, Any]) -> None:
             raise InputError(
                 f"cannot resume {stored.folder} with other data: its {name} split was "
                 f"{before['source']} ({before['questions']:,} questions), and the content of "
-                f"{now['source']} ({now['questions']:,} questions) or of its scenes differs"
+                f"{now['source']} ({now['questions']:,} questions) or of its images differs"
             )
 
 

@@ -17,6 +17,7 @@ WHOLE_FILE = "all"  # the name of the only split of a single file
 class SplitFiles:
     questions: dict[str, Path]  # by the name of the set
     scenes: Path | None = None
+    images: Path | None = None
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,7 @@ def find_layout(source: Path) -> Layout:
         raise InputError(f"{source}: no such file or folder")
 
     clevr = {
-        match[1]: SplitFiles({match[1]: path}, _scenes_beside(path))
+        match[1]: _single_file(path)
         for path in sorted(source.glob("questions/*.json"))
         if (match := _CLEVR_FILE.fullmatch(path.name))
     }
@@ -57,7 +58,16 @@ def find_layout(source: Path) -> Layout:
 
 def _single_file(path: Path) -> SplitFiles:
     match = _CLOSURE_FILE.fullmatch(path.name) or _CLEVR_FILE.fullmatch(path.name)
-    return SplitFiles({match[1] if match else path.stem: path}, _scenes_beside(path))
+    return SplitFiles(
+        {match[1] if match else path.stem: path}, _scenes_beside(path), _images_beside(path)
+    )
+
+
+def _images_beside(questions: Path) -> Path | None:
+    folder, match = questions.absolute().parent, _CLEVR_FILE.fullmatch(questions.name)
+    if match and folder.name == "questions" and (folder.parent / "images" / match[1]).is_dir():
+        return folder.parent / "images" / match[1]
+    return None
 
 
 def _scenes_beside(questions: Path) -> Path | None:

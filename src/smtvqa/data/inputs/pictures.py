@@ -1,0 +1,84 @@
+"""Regions from a folder of pictures. The cache has each picture by content, for each extractor."""
+
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+from PIL import Image
+
+from smtvqa.data.inputs import Fetched
+from smtvqa.data.region_log import RegionLog, regions_folder
+from smtvqa.errors import InputError
+from smtvqa.files import file_digests, short_hash
+from smtvqa.hardware import reuse_freed_memory
+from smtvqa.progress import Progress, refuse_or_skip, say
+from smtvqa.readers.picture_folder import find_pictures
+from smtvqa.schema import GENERATED_VERSION, WORLD_MARK
+from smtvqa.vision.extractor import Extractor, essence
+from smtvqa.vision.images import load_image
+
+PICTURES_PER_BATCH = 8
+
+
+class PictureInput:
+    noun = "picture"
+
+    def __init__(self, folder: Path, extractor: Extractor, skip_unusable: bool) -> None:
+        self.origin, self._extractor, self._skip_unusable = folder, extractor, skip_unusable
+        self._paths: dict[str, Path] = {}
+
+    def has(self, images: Sequence[str]) -> set[str]:
+        self._paths = find_pictures(self.origin, images)
+        return set(self._paths)
+
+    def require_world(self, images: Sequence[str], questions: Path, version: str | None) -> None:
+        paths = {image: self._paths[image] for image in images if image in self._paths}
+        first = next(_readable(paths, []), None)
+        if first is None or version is None:
+            return
+        image, picture = first
+        mark = picture.info.get(WORLD_MARK)
+        if mark != version and (mark or version.startswith(GENERATED_VERSION)):
+            drawn = f"was rendered for {mark!r}" if mark else "is no picture that generate wrote"
+            raise InputError(
+                f"{questions} is not about the pictures in {self.origin}: its info.version is "
+                f"{version!r}, and {image} {drawn}. If they do go together, delete info.version."
+            )
+
+    def fetch(self, images: Sequence[str]) -> Fetched:
+        paths = [self._paths[image] for image in images]
+        digests = file_digests(paths)
+        log = RegionLog(regions_folder(essence(self._extractor.identity)))
+        if not log.rows.keys() >= set(digests):
+            with log.writing():
+                self._extract(log, dict(zip(digests, paths, strict=True)))
+        pairs = zip(images, digests, strict=True)
+        rows = {image: log.rows[digest] for image, digest in pairs if digest in log.rows}
+        return Fetched(log.store(), rows, short_hash(digests))
+
+    def _extract(self, log: RegionLog, paths: Mapping[str, Path]) -> None:
+        new = {digest: path for digest, path in paths.items() if digest not in log.rows}
+        done = len(paths) - len(new)
+        say(
+            f"extracting {len(new):,} pictures with {self._extractor.identity}"
+            + (f"; {done:,} more are done already" if done else "")
+        )
+        reuse_freed_memory()
+        problems: list[str] = []
+        readable = _readable(new, problems)
+        with Progress("extracting", len(paths), done) as progress:
+            while batch := dict(itertools.islice(readable, PICTURES_PER_BATCH)):
+                for digest, regions in zip(
+                    batch, self._extractor.regions([*batch.values()]), strict=True
+                ):
+                    log.add(digest, regions)
+                progress.advance(len(batch))
+        refuse_or_skip(problems, self._skip_unusable, "pictures")
+
+
+def _readable(paths: Mapping[str, Path], problems: list[str]) -> Iterator[tuple[str, Image.Image]]:
+    for key, path in paths.items():
+        try:
+            yield key, load_image(path)
+        except InputError as error:
+            problems.append(str(error))
