@@ -1,5 +1,6 @@
 import json
 import os
+import shlex
 import subprocess
 import sys
 
@@ -7,18 +8,6 @@ import pytest
 
 import smtvqa
 from smtvqa import demo
-from smtvqa.cli.main import main
-
-
-@pytest.fixture
-def cli(monkeypatch, capsys):
-    def call(*arguments):
-        monkeypatch.setattr(sys, "argv", ["smtvqa", *map(str, arguments)])
-        with pytest.raises(SystemExit) as stopped:
-            main()
-        return stopped.value.code, *capsys.readouterr()
-
-    return call
 
 
 def without(packages, *arguments):
@@ -103,6 +92,11 @@ def test_presets_are_listed(cli):
         ("train . --out new --resume", "new is not a run"),
         ("evaluate . .", "is not a run"),
         ("prepare .", "not a known layout"),
+        ("prepare . --features clever", "--features clever: no such file or folder. Give scene"),
+        ("prepare . --scenes a --images b", "goes with no --images"),
+        ("prepare . --features scene --images b", "reads no pictures"),
+        ("ask nowhere.png Why?", "nowhere.png: No such file"),
+        ("train-detector . --out new.pt", "must end in .safetensors"),
         ("generate new --scenes 0", "must be from 1 to"),
         ("generate new --templates nowhere", "no such folder of templates"),
     ],
@@ -125,3 +119,7 @@ def test_the_demo_prints_what_its_runs_score(cli, tmp_path, monkeypatch):
         for column, split in [(1, "val"), (5, "test")]:
             score = smtvqa.evaluate(tmp_path / preset, tmp_path / "world", split=split)
             assert row[column] == f"{score.accuracy:.1f}"
+
+    *_, truth, command, answer = out.splitlines()
+    assert cli(*shlex.split(command)[2:])[1] == f"{answer}\n"
+    assert truth.endswith(f"The true answer is {answer.split()[0]}.")

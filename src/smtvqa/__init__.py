@@ -7,12 +7,23 @@ from smtvqa.errors import InputError
 
 if TYPE_CHECKING:
     from smtvqa.data.source import prepare
+    from smtvqa.engine.detection.training import train_detector
     from smtvqa.engine.evaluation import compare, evaluate, predict
     from smtvqa.engine.training import train
     from smtvqa.predictor import load
     from smtvqa.world.generator import generate
 
-__all__ = ["InputError", "compare", "evaluate", "generate", "load", "predict", "prepare", "train"]
+__all__ = [
+    "InputError",
+    "compare",
+    "evaluate",
+    "generate",
+    "load",
+    "predict",
+    "prepare",
+    "train",
+    "train_detector",
+]
 
 # Imported on first use, so that `--help` and `generate` do not wait for torch.
 _HOMES = {
@@ -23,6 +34,7 @@ _HOMES = {
     "predict": "engine.evaluation",
     "prepare": "data.source",
     "train": "engine.training",
+    "train_detector": "engine.detection.training",
 }
 
 

@@ -1,4 +1,4 @@
-"""The demo: a small world with one composition held out, and three models trained on it."""
+"""The demo: a small world with one composition held out, three models, and a picture."""
 
 import contextlib
 import io
@@ -12,7 +12,9 @@ from smtvqa.data.source import prepare
 from smtvqa.engine.evaluation import Evaluation, evaluate
 from smtvqa.engine.training import train
 from smtvqa.files import require_unused
+from smtvqa.predictor import Answer, load
 from smtvqa.progress import say
+from smtvqa.readers.clevr_questions import read_questions
 from smtvqa.world.generator import generate
 
 SCENES = 3000
@@ -20,6 +22,7 @@ HOLD_OUT = "union(same_*)"
 HOLD_OUT_IN_WORDS = '"either ... or" joined with "identical in"'
 STEPS = {"question-only": 600, "smt-tiny": None, "smt-sets": 2000}  # None keeps the preset's
 SLOWEST = "smt-tiny"
+PICTURE_SEED = 7  # none that the shipped model was trained on
 
 
 @dataclass(frozen=True)
@@ -43,6 +46,18 @@ def run_demo(out: Path | None = None) -> tuple[Path, dict[str, DemoScores]]:
         [delayed(_train)(folder, slowest), delayed(_train_quietly)(folder, others)]
     )
     return folder, {preset: (shown | hidden)[preset] for preset in STEPS}
+
+
+def ask_about_a_picture(folder: Path) -> tuple[Path, str, str, Answer]:
+    """A newly rendered picture, a question about it, its true answer, and the shipped model's."""
+    generate(folder / "pictures", scenes=1, hops=1, images=True, seed=PICTURE_SEED)
+    path = folder / "pictures" / "questions" / "CLEVR_train_questions.json"
+    examples = read_questions(path, "").examples
+    asked = next(
+        it for it in examples if it.program and "relate" in {step.function for step in it.program}
+    )
+    picture = folder / "pictures" / "images" / "train" / asked.image
+    return picture, asked.question, str(asked.answer), load().ask(picture, asked.question)
 
 
 def _train(folder: Path, steps_by_preset: dict[str, int | None]) -> dict[str, DemoScores]:

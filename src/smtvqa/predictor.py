@@ -1,7 +1,8 @@
 """A trained run, loaded to answer one question at a time."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from os import PathLike
 from typing import Any
 
@@ -10,14 +11,24 @@ import torch
 
 from smtvqa.batch import MOVES, Batch, Output
 from smtvqa.data.split import Split
-from smtvqa.engine.hardware import best_device
+from smtvqa.engine.declining import reasons_to_decline
 from smtvqa.engine.inference import answer_chances
 from smtvqa.engine.run import Run
 from smtvqa.errors import InputError
+from smtvqa.hardware import best_device
 from smtvqa.readers.clevr_scenes import to_scene
-from smtvqa.schema import Example, Scene, clean_question
+from smtvqa.schema import ATTRIBUTES, Example, Regions, Scene, clean_question
 from smtvqa.text.parser_model import parser_identity
-from smtvqa.vision.scene_features import SCENE_EXTRACTOR, scene_regions
+from smtvqa.vision.detector.extractor import DetectorExtractor
+from smtvqa.vision.extractor import SCENE, SHIPPED_RUN, Extractor
+from smtvqa.vision.images import Picture, load_image
+from smtvqa.vision.scene_features import scene_regions
+
+
+@dataclass(frozen=True)
+class SeenObject:
+    box: tuple[float, ...]  # x1, y1, x2, y2 as shares of the upright picture
+    attributes: dict[str, str]  # none from generic features
 
 
 @dataclass(frozen=True)
@@ -30,10 +41,12 @@ class AnswerStep:
 
 @dataclass(frozen=True)
 class Answer:
-    answer: str
-    confidence: float  # the model's probability for it, not calibrated
+    answer: str | None  # None when the run declines
+    confidence: float  # the model's probability for it
     unknown_words: list[str]  # training never had them, so the answer may ignore them
     steps: list[AnswerStep]  # empty for a model without modules
+    objects: list[SeenObject]
+    reason: str | None = None  # why it declined
 
 
 class Predictor:
@@ -41,25 +54,54 @@ class Predictor:
         run.require_parser(parser_identity())
         self.run, self.model = run, run.load_model().to(best_device())
 
-    def ask(self, scene: Scene | Mapping[str, Any], question: str) -> Answer:
-        """`scene` is one entry of a CLEVR scene file."""
-        example = Example("0", "asked", "scene", clean_question(question))
+    @cached_property
+    def extractor(self) -> Extractor:
+        return self.run.picture_extractor()
+
+    def ask(self, image: Picture | Scene | Mapping[str, Any], question: str) -> Answer:
+        """`image` is a path, a PIL image, an array, or one entry of a CLEVR scene file."""
+        example = Example("0", "asked", "image", clean_question(question))
+        if isinstance(image, Scene | Mapping):
+            extractor, regions = SCENE, scene_regions(_as_scene(image))
+        else:
+            extractor, (regions,) = (
+                self.extractor.identity,
+                self.extractor.regions([load_image(image)]),
+            )
         split = Split.build(
             [example],
-            {example.image: scene_regions(_as_scene(scene))},
-            source="the question",
+            {example.image: regions},
+            source="the scene",
             fingerprint="",
-            extractor=SCENE_EXTRACTOR,
+            extractor=extractor,
         )
         batch = self.run.encode(split).batch(np.arange(1)).to(best_device())
+        vocabulary, objects = self.run.vocabulary, self._objects(regions, extractor)
+        (unknown,) = vocabulary.unknown_words(split)
+        (reason,) = reasons_to_decline(self.run, split, [unknown])
+        if reason:
+            return Answer(None, 0.0, unknown, [], objects, reason)
         with torch.no_grad():
             output = self.model(batch)
         confidence, number = answer_chances(output)[0].max(dim=0)
-        vocabulary = self.run.vocabulary
-        (unknown,) = vocabulary.unknown_words(split)
-        return Answer(
-            vocabulary.answers[number], float(confidence), unknown, self._steps(batch, output)
-        )
+        steps = self._steps(batch, output)
+        return Answer(vocabulary.answers[number], float(confidence), unknown, steps, objects)
+
+    def _objects(self, regions: Regions, extractor: str) -> list[SeenObject]:
+        attributes: Mapping[str, Sequence[str]] = ATTRIBUTES if extractor == SCENE else {}
+        if extractor != SCENE and isinstance(self.extractor, DetectorExtractor):
+            attributes = self.extractor.detector.attributes
+        ends = np.cumsum([len(values) for values in attributes.values()], dtype=int)
+        return [
+            SeenObject(
+                tuple(box_4.tolist()),
+                {
+                    name: values[features_F[end - len(values) : end].argmax()]
+                    for (name, values), end in zip(attributes.items(), ends, strict=True)
+                },
+            )
+            for box_4, features_F in zip(regions.boxes_N4, regions.features_NF, strict=True)
+        ]
 
     def _steps(self, batch: Batch, output: Output) -> list[AnswerStep]:
         if output.phrases_BLW is None or output.module_weights_BLM is None:
@@ -78,17 +120,14 @@ class Predictor:
         ]
 
 
-def load(run: str | PathLike[str]) -> Predictor:
-    return Predictor(Run.open(run))
+def load(run: str | PathLike[str] | None = None) -> Predictor:
+    """A run's folder. By default, or as "clevr", the model that ships in the package."""
+    return Predictor(Run.open(SHIPPED_RUN) if run is None else Run.named(run))
 
 
-def _as_scene(scene: object) -> Scene:
+def _as_scene(scene: Scene | Mapping[str, Any]) -> Scene:
     if isinstance(scene, Scene):
         return scene
-    if not isinstance(scene, Mapping):
-        raise InputError(
-            "this run reads scenes, not pictures: pass one entry of a CLEVR scene file"
-        )
     try:
         return to_scene(dict(scene), "scene")
     except KeyError as error:

@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import shlex
 import sys
 from pathlib import Path
 from typing import Annotated, Any
@@ -11,6 +12,16 @@ from typer import Argument, Option
 
 import smtvqa
 from smtvqa.cli import tables
+from smtvqa.cli.options import (
+    AsJson,
+    Features,
+    Images,
+    RunFolder,
+    Scenes,
+    SkipUnusable,
+    Source,
+    SplitName,
+)
 from smtvqa.errors import InputError
 from smtvqa.presets import DEFAULT_PRESET, all_presets
 from smtvqa.progress import say
@@ -24,21 +35,26 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
-Source = Annotated[
-    Path, Argument(help="A CLEVR or CLOSURE folder, a question file, or the output of prepare.")
-]
-RunFolder = Annotated[Path, Argument(help="A folder that train wrote.")]
-Features = Annotated[
-    str | None,
-    Option(help="What the model sees. scene (the default): true attributes and positions."),
-]
-Scenes = Annotated[
-    Path | None, Option(help="The CLEVR scene file, where SOURCE has none, as with CLOSURE.")
-]
-SplitName = Annotated[
-    str | None, Option(help="Default: val. For CLOSURE: test, or val if there is no test.")
-]
-AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
+
+@app.command()
+def ask(
+    image: Annotated[Path, Argument(help="A picture.")],
+    question: str,
+    run: Annotated[
+        Path | None, Option(help="A run that reads pictures. Default: clevr, the shipped model.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Answer one question about a picture."""
+    answer = smtvqa.load(run).ask(image, question)
+    if answer.unknown_words and answer.answer is not None:
+        say(f"warning: the run was not trained on {', '.join(map(repr, answer.unknown_words))}")
+    if as_json:
+        _print_json(
+            {name: value for name, value in dataclasses.asdict(answer).items() if name != "steps"}
+        )
+    else:
+        print(tables.answer_line(answer))
 
 
 @app.command()
@@ -47,12 +63,16 @@ def demo(
         Path | None, Option(help="A new folder. Default: the next free runs/demo-N.")
     ] = None,
 ) -> None:
-    """Generate a small world, train on it and print the scores."""
-    from smtvqa.demo import HOLD_OUT_IN_WORDS, run_demo
+    """Train on a small world, print the scores, and answer a question about a picture."""
+    from smtvqa.demo import HOLD_OUT_IN_WORDS, ask_about_a_picture, run_demo
 
     folder, results = run_demo(out)
     tables.print_demo(results, HOLD_OUT_IN_WORDS)
     print(f"The data and the runs are in {folder}.")
+    picture, question, truth, answer = ask_about_a_picture(folder)
+    print(f"\nNow from pixels, with the shipped model. The true answer is {truth}.")
+    print(f"$ {shlex.join(['smtvqa', 'ask', str(picture), question])}")
+    print(tables.answer_line(answer))
 
 
 @app.command()
@@ -69,13 +89,28 @@ def generate(
         ),
     ] = None,
     hops: Annotated[
-        int | None, Option(help="The most relations in a built-in question, 0 to 3. Default: 2.")
+        int | None,
+        Option(
+            help="The most relations in a built-in question, 0 to 3. Default: 2. "
+            "With --templates, this adds the built-in grammar to them."
+        ),
     ] = None,
+    images: Annotated[
+        bool, Option("--images", help="Also render pictures, with masks and boxes.")
+    ] = False,
+    questions: Annotated[int, Option(help="The most questions about one scene.")] = 10,
     seed: int = 0,
 ) -> None:
     """Generate scenes, and questions with programs and answers."""
     sizes = smtvqa.generate(
-        out, scenes=scenes, templates=templates, hold_out=hold_out or (), hops=hops, seed=seed
+        out,
+        scenes=scenes,
+        templates=templates,
+        hold_out=hold_out or (),
+        hops=hops,
+        images=images,
+        questions=questions,
+        seed=seed,
     )
     _print_sizes(sizes)
 
@@ -85,12 +120,23 @@ def prepare(
     source: Source,
     features: Features = None,
     scenes: Scenes = None,
+    images: Images = None,
+    skip_unusable: SkipUnusable = False,
     out: Annotated[
         Path | None, Option(help="Also write a portable copy that needs no parser.")
     ] = None,
 ) -> None:
-    """Parse the questions ahead of time. Otherwise train and evaluate do it."""
-    _print_sizes(smtvqa.prepare(source, features=features, scenes=scenes, out=out))
+    """Parse questions and extract features ahead of time. Otherwise train and evaluate do it."""
+    _print_sizes(
+        smtvqa.prepare(
+            source,
+            features=features,
+            scenes=scenes,
+            images=images,
+            skip_unusable=skip_unusable,
+            out=out,
+        )
+    )
 
 
 @app.command()
@@ -100,6 +146,8 @@ def train(
     preset: Annotated[str | None, Option(help=f"See presets. Default: {DEFAULT_PRESET}.")] = None,
     features: Features = None,
     scenes: Scenes = None,
+    images: Images = None,
+    skip_unusable: SkipUnusable = False,
     seed: Annotated[int | None, Option(help="Default: 0.")] = None,
     steps: Annotated[
         int | None, Option(help="The length of the run. Default: the preset's.")
@@ -116,6 +164,8 @@ def train(
         preset=preset,
         features=features,
         scenes=scenes,
+        images=images,
+        skip_unusable=skip_unusable,
         seed=seed,
         steps=steps,
         settings=parse_assignments(assignments or ()),
@@ -132,6 +182,8 @@ def evaluate(
     run: RunFolder,
     source: Source,
     scenes: Scenes = None,
+    images: Images = None,
+    skip_unusable: SkipUnusable = False,
     features: Features = None,
     split: SplitName = None,
     checkpoint: Annotated[str, Option(help="best or last.")] = "best",
@@ -139,7 +191,14 @@ def evaluate(
 ) -> None:
     """Score a run, by set and by question type."""
     result = smtvqa.evaluate(
-        run, source, scenes=scenes, features=features, split=split, checkpoint=checkpoint
+        run,
+        source,
+        scenes=scenes,
+        images=images,
+        skip_unusable=skip_unusable,
+        features=features,
+        split=split,
+        checkpoint=checkpoint,
     )
     if as_json:
         _print_json(dataclasses.asdict(result))
@@ -152,12 +211,22 @@ def compare(
     source: Source,
     runs: Annotated[list[Path], Argument(help="Folders that train wrote.")],
     scenes: Scenes = None,
+    images: Images = None,
+    skip_unusable: SkipUnusable = False,
     features: Features = None,
     split: SplitName = None,
     as_json: AsJson = False,
 ) -> None:
     """Score several runs, with the mean and spread over seeds."""
-    results = smtvqa.compare(source, runs, scenes=scenes, features=features, split=split)
+    results = smtvqa.compare(
+        source,
+        runs,
+        scenes=scenes,
+        images=images,
+        skip_unusable=skip_unusable,
+        features=features,
+        split=split,
+    )
     if as_json:
         _print_json([dataclasses.asdict(result) for result in results])
     else:
@@ -171,14 +240,57 @@ def predict(
     out: Annotated[Path, Option(help="A new file.")],
     format: Annotated[str, Option(help="jsonl, or clevr for one answer a line.")] = "jsonl",
     scenes: Scenes = None,
+    images: Images = None,
+    skip_unusable: SkipUnusable = False,
     features: Features = None,
     split: SplitName = None,
 ) -> None:
     """Write a run's answers to a file. The questions need no answers."""
     records = smtvqa.predict(
-        run, source, out=out, format=format, scenes=scenes, features=features, split=split
+        run,
+        source,
+        out=out,
+        format=format,
+        scenes=scenes,
+        images=images,
+        skip_unusable=skip_unusable,
+        features=features,
+        split=split,
     )
     print(f"{out}: {len(records):,} answers")
+
+
+@app.command()
+def train_detector(
+    labels: Annotated[
+        list[Path], Argument(help="COCO JSON files, or CLEVR folders with pictures.")
+    ],
+    out: Annotated[Path, Option(help="A new .safetensors file, for use with --features.")],
+    images: Annotated[
+        Path | None, Option(help="The pictures' folder. Default: the COCO file's.")
+    ] = None,
+    size: Annotated[
+        int | None, Option(help="The shorter side at which it sees pictures. Default: about 160.")
+    ] = None,
+    steps: int = 2000,
+    seed: int = 0,
+) -> None:
+    """Train a small detector on boxes and their attributes."""
+    scores = smtvqa.train_detector(labels, out, images=images, size=size, steps=steps, seed=seed)
+    tables.print_detector_scores(scores)
+    print(f"Use it with --features {out}")
+
+
+@app.command()
+def rebuild(
+    clevr: Annotated[Path, Argument(help="A CLEVR folder with train scenes and pictures.")],
+    templates: Annotated[Path, Option(help="CLEVR's question templates.")],
+    out: Annotated[Path, Option(help="A folder for the data, the stages and the model.")],
+) -> None:
+    """Train the shipped model, clevr, anew."""
+    from smtvqa import shipping
+
+    print(f"The model is in {shipping.rebuild(clevr, templates, out)}.")
 
 
 @app.command()

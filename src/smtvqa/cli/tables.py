@@ -10,10 +10,16 @@ from rich.text import Text
 
 if TYPE_CHECKING:
     from smtvqa.demo import DemoScores
+    from smtvqa.engine.detection.scoring import DetectorScore
     from smtvqa.engine.evaluation import Comparison, Evaluation
     from smtvqa.engine.scoring import Score, Spread
+    from smtvqa.predictor import Answer
 
-_INPUT_NOTES = {"scene": "Input: true scenes, not pixels."}
+_INPUT_NOTES = {
+    "scene": "Input: true scenes, not pixels.",
+    "pixels": "Input: pixels.",
+    "features": "Input: feature files.",
+}
 
 
 def print_table(
@@ -47,6 +53,27 @@ def print_evaluation(result: "Evaluation") -> None:
     print(
         f"Coverage: {result.coverage:.1f}% of the questions have an answer that the run can give."
     )
+    if result.input != "scene":
+        print(f"Features: {result.extractor}")
+    if result.declined:
+        print(f"Declined, and counted as wrong: {result.declined:,}.")
+    if result.skipped:
+        print(f"Left out as unusable, and not in the total: {result.skipped:,}.")
+
+
+def answer_line(answer: "Answer") -> str:
+    if answer.answer is None:
+        return f"No answer. {answer.reason}"
+    return f"{answer.answer} (confidence {answer.confidence:.2f})"
+
+
+def print_detector_scores(scores: Mapping[str, "DetectorScore"]) -> None:
+    if not scores:
+        print("No score: fewer than ten pictures are too few to hold any back.")
+        return
+    counts = ("pictures", "objects", "found", "wholly_right", "spurious")
+    rows = [[name, *(f"{getattr(it, count):,}" for count in counts)] for name, it in scores.items()]
+    print_table(["held back from", *(count.replace("_", " ") for count in counts)], rows)
 
 
 def print_demo(results: Mapping[str, "DemoScores"], held_out: str) -> None:

@@ -35,14 +35,14 @@ SYNONYMS = {
 }
 _TEXTS = {
     "count": ("Count the {0}.", "Tell me the number of {0}."),
-    "exist": ("Can you see any {0}?", "Does the picture show any {0}?"),
+    "exist": ("Can you see any {0}?", "Does the image show any {0}?"),
     "query": ("Name the {attribute} of the {0}.", "Tell me the {attribute} of the {0}."),
     "equal": (
         "Compare the {0} and the {1}: do they match in {attribute}?",
         "Does the {0} share its {attribute} with the {1}?",
     ),
     "equal_integer": ("Does the picture show as many {0} as {1}?",),
-    "less_than": ("Does the picture show fewer {0} than {1}?",),
+    "less_than": ("Does the scene show fewer {0} than {1}?",),
     "greater_than": ("Does the picture show more {0} than {1}?",),
 }
 _KINDS = ("count", "exist", *ATTRIBUTES, "either", "compare_attributes", "compare_counts")

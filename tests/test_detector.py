@@ -1,0 +1,133 @@
+import json
+
+import numpy as np
+import pytest
+from PIL import ExifTags, Image, ImageDraw
+
+import smtvqa
+from smtvqa import InputError, shipping
+from smtvqa.engine.detection import labels, lessons
+from smtvqa.readers.coco_boxes import read_coco
+
+COLOURS = {"orange": (240, 140, 20), "teal": (20, 150, 150)}
+
+
+def labelled_folder(folder, pictures):
+    """Two spots on each picture, one in each half."""
+    rng, images, annotations = np.random.default_rng(0), [], []
+    for number in range(pictures):
+        picture = Image.new("RGB", (128, 128), "white")
+        for half in (0, 64):
+            x, y, side = half + rng.integers(4, 28), rng.integers(4, 90), rng.integers(24, 34)
+            colour = str(rng.choice(list(COLOURS)))
+            ImageDraw.Draw(picture).ellipse((x, y, x + side, y + side), COLOURS[colour])
+            place = {"image_id": number, "bbox": [int(it) for it in (x, y, side, side)]}
+            annotations.append(place | {"category_id": 1, "attributes": {"colour": colour}})
+        picture.save(folder / f"{number}.png")
+        images.append({"id": number, "file_name": f"{number}.png", "width": 128, "height": 128})
+    return {"images": images, "annotations": annotations, "categories": [{"id": 1, "name": "spot"}]}
+
+
+def written(folder, content):
+    (folder / "boxes.json").write_text(json.dumps(content))
+    return folder / "boxes.json"
+
+
+@pytest.fixture
+def small_batches(monkeypatch):
+    monkeypatch.setattr(lessons, "WINDOWS", 12)
+    monkeypatch.setattr(lessons, "CROPS", 16)
+
+
+@pytest.mark.usefixtures("small_batches")
+def test_it_learns_a_users_own_boxes_and_travels_with_the_run(quick_train, question_file, tmp_path):
+    content = labelled_folder(tmp_path, 50)
+    out = tmp_path / "spots.safetensors"
+    (score,) = smtvqa.train_detector(written(tmp_path, content), out, size=64, steps=240).values()
+    assert (score.pictures, score.objects, score.wholly_right, score.spurious) == (5, 10, 10, 0)
+
+    asked = [{"image_filename": f"{n}.png", "question": "How many?", "answer": 2} for n in range(9)]
+    run = quick_train(tmp_path / "run", question_file(asked), features=out, images=tmp_path).folder
+    out.unlink()
+    seen = sorted(
+        smtvqa.load(run).ask(tmp_path / "0.png", "How many?").objects, key=lambda it: it.box
+    )
+    for thing, truth in zip(seen, content["annotations"][:2], strict=True):
+        x, y, side, _ = truth["bbox"]
+        assert thing.attributes == {"category": "spot", **truth["attributes"]}
+        assert np.multiply(thing.box, 128) == pytest.approx([x, y, x + side, y + side], abs=5)
+
+
+@pytest.mark.usefixtures("small_batches")
+def test_one_seed_gives_one_file_and_none_is_overwritten(tmp_path):
+    boxes = written(tmp_path, labelled_folder(tmp_path, 2))
+    files = [tmp_path / f"{name}.safetensors" for name in "abc"]
+    for path, seed in zip(files, (0, 0, 1), strict=True):
+        smtvqa.train_detector(boxes, path, size=64, steps=2, seed=seed)
+    assert files[0].read_bytes() == files[1].read_bytes() != files[2].read_bytes()
+    with pytest.raises(InputError, match="already exists"):
+        smtvqa.train_detector(boxes, files[0])
+
+
+def test_cocos_boxes_follow_the_one_convention(tmp_path):
+    content = labelled_folder(tmp_path, 1)
+    content["images"][0] |= {"width": 200, "height": 100}
+    content["annotations"] = [content["annotations"][0] | {"bbox": [20, 10, 40, 40]}]
+    assert read_coco(written(tmp_path, content))[0].boxes_N4.tolist() == [[0.1, 0.1, 0.3, 0.5]]
+
+
+@pytest.mark.parametrize(
+    ("key", "change", "message"),
+    [
+        ("annotations", {"bbox": [1, 2, 3]}, r"annotations\[1\]: 'bbox' must be four numbers"),
+        ("annotations", {"bbox": [0.1, 0.1, 0.3, 0.3]}, r"annotations\[1\]: .* covers no pixel"),
+        ("annotations", {"image_id": 9}, r"annotations\[1\]: there is no image with the id 9"),
+        ("images", {"id": 0}, "two images have the same id"),
+        ("images", {"file_name": "gone.png"}, r"has no gone\.png"),
+        ("images", {"file_name": "boxes.json"}, r"boxes\.json: not a picture"),
+    ],
+)
+def test_bad_labels_are_named_before_training(tmp_path, key, change, message):
+    content = labelled_folder(tmp_path, 2)
+    content[key][1] |= change
+    with pytest.raises(InputError, match=message):
+        smtvqa.train_detector(written(tmp_path, content), tmp_path / "out.safetensors")
+
+
+def test_boxes_drawn_on_a_picture_that_lay_on_its_side_are_refused(tmp_path):
+    content, exif = labelled_folder(tmp_path, 1), Image.Exif()
+    exif[ExifTags.Base.Orientation] = 6
+    Image.new("RGB", (200, 128)).save(tmp_path / "0.png", exif=exif)
+    content["images"][0]["width"] = 200
+    with pytest.raises(
+        InputError, match="upright it is 128x200, but its boxes were drawn on 200x128"
+    ):
+        smtvqa.train_detector(written(tmp_path, content), tmp_path / "out.safetensors")
+
+
+def test_another_file_is_no_detector(run, pictured):
+    with pytest.raises(
+        InputError, match=r"model\.safetensors: not a file that train-detector wrote"
+    ):
+        smtvqa.prepare(pictured, features=run / "model.safetensors")
+
+
+@pytest.mark.usefixtures("small_batches")
+def test_rebuild_makes_a_model_and_never_trains_on_the_test_pictures(
+    real_data, tmp_path, monkeypatch
+):
+    for name in ("RENDERED_SCENES", "ASKED_SCENES", "DETECTOR_STEPS", "ANSWER_STEPS"):
+        monkeypatch.setattr(shipping, name, 4)
+    clevr, used = real_data / "CLEVR_v1.0", []
+    few = tmp_path / "few"
+    (few / "images" / "train").mkdir(parents=True)
+    (few / "scenes").symlink_to(clevr / "scenes")
+    for name in (f"CLEVR_train_{number:06d}.png" for number in (58, 60, 67)):
+        (few / "images" / "train" / name).symlink_to(clevr / "images" / "train" / name)
+    trace = labels.labels_of_scene
+    monkeypatch.setattr(
+        labels, "labels_of_scene", lambda scene, path: used.append(path) or trace(scene, path)
+    )
+    model = shipping.rebuild(few, real_data / "templates" / "clevr", tmp_path / "out")
+    assert [path.stem[-2:] for path in used if few in path.parents] == ["60", "67"]
+    assert smtvqa.load(model).ask(used[0], "Count the teal cubes.").answer is None
