@@ -48,6 +48,12 @@ def test_evaluate_prints_types_intervals_input_and_coverage(cli, run, world):
         assert part in out
 
 
+def test_compare_names_each_runs_input(cli, run, pictured):
+    assert ["input", "scene", "pixels"] in map(
+        str.split, cli("compare", pictured, run, "clevr")[1].splitlines()
+    )
+
+
 def test_a_sets_name_is_printed_as_text(cli, run, question_file, val_questions, val_scenes):
     names = ["[bold]one[/bold]", "[/two]"]
     source = question_file([q | {"set": n} for q, n in zip(val_questions, names, strict=False)])

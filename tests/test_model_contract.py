@@ -1,5 +1,7 @@
 """What holds for every model."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -13,6 +15,7 @@ NARROW = {"width": 24}
 CASES = {
     **{preset.name: (preset.name, NARROW) for preset in all_presets()},
     "smt-paper": ("smt-paper", NARROW | {"modules": 2}),
+    "smt-sets, generic features": ("smt-sets", {}),
     "smt-sets, both": ("smt-sets", {"learned_modules": 2}),
     "smt-sets, learned only": ("smt-sets", {"learned_modules": 2, "operators": False}),
 }
@@ -29,7 +32,8 @@ def model(request, vocabulary):
     preset, changes = CASES[request.param]
     recipe = Recipe.from_preset(preset).overridden(changes)
     torch.manual_seed(0)
-    model = MODELS[recipe.model_name](recipe.model, vocabulary.sizes)
+    sizes = replace(vocabulary.sizes, generic="generic" in request.param)
+    model = MODELS[recipe.model_name](recipe.model, sizes)
     with torch.no_grad():  # weights that start at zero would hide a leak
         for weight in model.parameters():
             weight += 0.2 * torch.randn_like(weight) * (not weight.any())

@@ -77,6 +77,15 @@ def test_other_weights_under_the_same_name_are_refused(quick_train, pictured, tm
     assert smtvqa.evaluate(run, pictured, features=f"hf:{moved},size=32").input == "pixels"
 
 
+def test_a_local_model_is_found_from_another_directory(
+    quick_train, pictured, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(saved_model(tmp_path / "a, b" / "model", "resnet").parent)
+    run = quick_train(tmp_path / "run", pictured, features="hf:model,size=32").folder
+    monkeypatch.chdir(tmp_path)
+    assert smtvqa.evaluate(run, pictured).input == "pixels"
+
+
 def test_a_stopped_extraction_goes_on_where_it_was(pictured, resnet, monkeypatch, capsys):
     real, seen = PretrainedExtractor.regions, []
 

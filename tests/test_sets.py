@@ -85,6 +85,13 @@ def test_any_feature_width_and_number_of_regions(split_of):
     assert output.sets_BLN.shape == (2, batch.phrases_BLW.shape[1], 100)
 
 
+def test_36_generic_regions_start_as_about_six_objects(vocabulary, split_of):
+    model = SMTSets(SetsSettings(), dataclasses.replace(vocabulary.sizes, generic=True)).eval()
+    split = split_of(["Things", "Things"], [36, 3])
+    output = model(EncodedSplit(split, vocabulary, "chunks").batch(np.arange(2)))
+    assert output.sets_BLN[:, 0].sum(dim=1).tolist() == pytest.approx([6, 3], rel=0.2)
+
+
 def test_learned_modules_are_needed_without_operators():
     with pytest.raises(smtvqa.InputError, match="learned_modules must be at least 1"):
         SetsSettings(operators=False)

@@ -24,6 +24,7 @@ class Sizes:
     answers: int
     features: int
     numerals: tuple[int | None, ...]  # for each answer, the whole number that it spells
+    generic: bool = False  # the features are a network's activations, not named attributes
 
 
 @dataclass(frozen=True)

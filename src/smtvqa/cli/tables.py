@@ -94,12 +94,13 @@ def print_comparisons(comparisons: Sequence["Comparison"]) -> None:
     rows = [
         ["runs", *(str(len(each.seeds)) for each in comparisons)],
         ["seeds", *(",".join(map(str, each.seeds)) for each in comparisons)],
+        ["input", *(each.input for each in comparisons)],
         ["accuracy", *(_spread(each.accuracy) for each in comparisons)],
         ["worst run", *(f"{min(each.accuracy.values):.1f}" for each in comparisons)],
     ]
     by_part = [[name, *(_spread(each[name]) for each in parts)] for name in parts[0]]
     print_table(["", *(each.name for each in comparisons)], rows, by_part)
-    print(f"\nMean ± standard deviation over runs. {_INPUT_NOTES[comparisons[0].input]}")
+    print("\nMean ± standard deviation over runs.")
 
 
 def _interval(score: "Score") -> str:

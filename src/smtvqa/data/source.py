@@ -115,7 +115,8 @@ class Source:
             raise InputError(
                 f"{self.path}: no scenes were found for the {name!r} split. Add them to a CLEVR "
                 "folder's scenes/, or name one file for all splits with --scenes. CLOSURE's tests "
-                "need CLEVR_val_scenes.json, and its training questions CLEVR_train_scenes.json."
+                "need CLEVR_val_scenes.json, and its training questions CLEVR_train_scenes.json. "
+                "To start from pictures, give --features clevr or hf:MODEL."
             )
         return SceneInput(files.scenes)
 

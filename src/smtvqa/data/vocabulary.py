@@ -52,6 +52,7 @@ class Vocabulary:
             answers=len(self.answers),
             features=len(self.feature_mean),
             numerals=tuple(int(a) if a.isdecimal() and len(a) < 9 else None for a in self.answers),
+            generic=self.feature_scale is not None,
         )
 
     def unknown_words(self, split: Split) -> list[list[str]]:

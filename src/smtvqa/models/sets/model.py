@@ -1,7 +1,7 @@
 """The model: read the words, choose, run the phrases in turn, and answer."""
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from smtvqa.batch import Batch, Output, Sizes
 from smtvqa.models.base import Model
@@ -9,6 +9,7 @@ from smtvqa.models.sets.axes import batch_first, batch_last
 from smtvqa.models.sets.controller import Choices, choice_costs, choose
 from smtvqa.models.sets.learned import LearnedModules
 from smtvqa.models.sets.lexicon import Lexicon, Reading
+from smtvqa.models.sets.perception import GenericPerception, NamedPerception
 from smtvqa.models.sets.readout import FinalSets, Readout, measure
 from smtvqa.models.sets.relations import alike, follow, on_side
 from smtvqa.models.sets.settings import FEWEST_PROGRAMS, SetsSettings
@@ -29,8 +30,8 @@ class SMTSets(Model):
             *(OPERATORS if settings.operators else ()),
             *(f"learned {number + 1}" for number in range(learned)),
         )
-        self.encoder = nn.Sequential(
-            nn.Linear(sizes.features, width), nn.LayerNorm(width, elementwise_affine=False)
+        self.encoder = (GenericPerception if sizes.generic else NamedPerception)(
+            sizes.features, width
         )
         job_width = settings.learned_width if learned else 0
         self.lexicon = Lexicon(sizes.tokens, width, len(self.module_names), job_width)
@@ -43,7 +44,7 @@ class SMTSets(Model):
             return self._answer(batch)
 
     def _answer(self, batch: Batch) -> Output:
-        objects_BND = self.encoder(batch.features_BNF)
+        objects_BND, presence_BN = self.encoder(batch)
         reading = self.lexicon(batch, objects_BND)
         exploring = self.progress < self.settings.exploring
         draws = self.settings.programs if exploring else FEWEST_PROGRAMS
@@ -67,6 +68,7 @@ class SMTSets(Model):
             objects_BND,
             reading,
             choices,
+            presence_N1B=batch_last(presence_BN)[:, None],
             hops_LNNB=hops_LNNB * others_NN1,
             hop_weights_L1B=relate_L1B + match_L1B,
             filters_LNB=reading.filter_LNB + skip_L1B * (1 - reading.filter_LNB),
@@ -105,11 +107,15 @@ class SMTSets(Model):
         reading: Reading,
         choices: Choices,
         *,
+        presence_N1B: Tensor,
         hops_LNNB: Tensor,
         hop_weights_L1B: Tensor,
         filters_LNB: Tensor,
     ) -> tuple[FinalSets, Tensor, Tensor]:
-        """The final sets, the set after each phrase, and where a set was waiting at that phrase."""
+        """The final sets, the set after each phrase, and where a set was waiting at that phrase.
+
+        A region's presence weighs in where a set is read. As a filter it would fade at every step.
+        """
         _, ands_LKB, ors_LKB, closes_LKB = choices.moves_L4KB.unbind(1)
         pushes_LKB = ands_LKB + ors_LKB
         real_N1B = batch_last(~batch.region_pad_BN)[:, None].float()
@@ -139,16 +145,18 @@ class SMTSets(Model):
             if earlier_NKB is not None:
                 set_NKB = set_NKB.lerp(set_NKB * earlier_NKB, refers[step])
 
-            mixed_NKB = torch.addcmul(follow(set_NKB, hops[step]), stays[step], set_NKB)
+            reached_NKB = follow(set_NKB * presence_N1B, hops[step])
+            mixed_NKB = torch.addcmul(reached_NKB, stays[step], set_NKB)
             if self.learned:
                 new_MNKB = self.learned(tokens_BND, reading.job_BLD[:, step], set_NKB, real_NKB)
                 mixed_NKB = mixed_NKB + (learned_weights_LMB[step, :, None, None] * new_MNKB).sum(0)
             set_NKB = stack.close(mixed_NKB * filters[step], closes_LKB[step])
             sets.append(set_NKB.detach())
 
-        whole_NKB, has_second_KB = stack.merged_with_all(set_NKB), (stack.size_KB > 0).float()
-        final = FinalSets(whole_NKB, set_NKB, stack.top(), has_second_KB, real_NKB)
-        return final, torch.stack(sets), torch.stack(waiting)
+        read = (stack.merged_with_all(set_NKB), set_NKB, stack.top(), real_NKB)
+        whole_NKB, first_NKB, second_NKB, all_NKB = (each * presence_N1B for each in read)
+        final = FinalSets(whole_NKB, first_NKB, second_NKB, (stack.size_KB > 0).float(), all_NKB)
+        return final, torch.stack(sets) * presence_N1B.detach(), torch.stack(waiting)
 
     def _lasso(self, exploring: bool) -> Tensor:
         # At full strength from the start, it would outweigh the first hints of a rare word.

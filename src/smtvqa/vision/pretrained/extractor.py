@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -29,7 +30,9 @@ _PIXELS_PER_PASS = 1_000_000
 
 class PretrainedExtractor:
     def __init__(self, options: Options, finder: DetectorExtractor | None) -> None:
-        name = HF_PREFIX + options.model
+        # A run must find a local model again from any working directory.
+        is_local = Path(options.model).is_dir()
+        name = f"{HF_PREFIX}{Path(options.model).resolve() if is_local else options.model}"
         self._folder, self._finder = loading.model_folder(options.model), finder
         self.detector_file = finder.detector_file if finder else None
         try:

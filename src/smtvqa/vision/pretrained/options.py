@@ -1,5 +1,6 @@
 """The text `hf:MODEL,size=224,regions=49,boxes=DETECTOR`."""
 
+import re
 from dataclasses import dataclass
 from typing import Self
 
@@ -7,6 +8,7 @@ from smtvqa.errors import InputError, unknown_name
 from smtvqa.schema import MOST_REGIONS
 from smtvqa.vision.extractor import HF_PREFIX
 
+_COMMA = re.compile(r",(?=\s*\w+=)")  # not one in a folder's name
 _RANGES = {"size": range(32, 1601), "regions": range(1, MOST_REGIONS + 1)}
 
 
@@ -19,7 +21,7 @@ class Options:
 
     @classmethod
     def parse(cls, text: str) -> Self:
-        model, *assignments = (part.strip() for part in text.removeprefix(HF_PREFIX).split(","))
+        model, *assignments = (part.strip() for part in _COMMA.split(text.removeprefix(HF_PREFIX)))
         if not model:
             raise InputError(f"{text!r} names no model. Try {HF_PREFIX}facebook/dinov2-small")
         given = {name: value for name, _, value in (each.partition("=") for each in assignments)}
