@@ -82,6 +82,8 @@ def test_cocos_boxes_follow_the_one_convention(tmp_path):
         ("annotations", {"bbox": [1, 2, 3]}, r"annotations\[1\]: 'bbox' must be four numbers"),
         ("annotations", {"bbox": [0.1, 0.1, 0.3, 0.3]}, r"annotations\[1\]: .* covers no pixel"),
         ("annotations", {"image_id": 9}, r"annotations\[1\]: there is no image with the id 9"),
+        ("annotations", {"bbox": [90, 90, 120, 120]}, "leaves its picture"),
+        ("annotations", {"attributes": {"category": "a"}}, "is taken by the category"),
         ("images", {"id": 0}, "two images have the same id"),
         ("images", {"file_name": "gone.png"}, r"has no gone\.png"),
         ("images", {"file_name": "boxes.json"}, r"boxes\.json: not a picture"),

@@ -64,6 +64,7 @@ def test_a_square_npz_is_read_the_way_its_keys_say(about, tmp_path, write):
         ("COCO_train2014_000000132417", "COCO_train2014_000000132417.jpg"),
         ("CLEVR_val_000007.png", "CLEVR_val_000007.png"),
         ("0", "CLEVR_val_000000.png"),
+        ("7", "img-07.gif"),
         ("n166008", "n166008.jpg"),
     ],
 )
@@ -85,6 +86,38 @@ def test_clevrs_numbers_never_join_across_splits(about, tmp_path):
     assert [each[0, 0] for each in joined(questions, folder)[1]] == [1, 2]
 
 
+@pytest.mark.parametrize(
+    ("file", "record_id", "image"),
+    [
+        ("train/features.tsv", "1", "CLEVR_val_000001.png"),
+        ("train/part/features.tsv", "1", "CLEVR_val_000001.png"),
+        ("clevr_trainA/features.tsv", "1", "CLEVR_valA_000001.png"),
+        ("a/train.tsv", "1", "val_0001.png"),
+        ("a/train.tsv", "cat", "val/cat.png"),
+        ("a/features.tsv", "north/cat.jpg", "south/cat.jpg"),
+    ],
+)
+def test_no_record_joins_a_picture_of_another_split_or_folder(
+    about, tmp_path, file, record_id, image
+):
+    (tmp_path / file).parent.mkdir(parents=True)
+    with pytest.raises(InputError, match="has no features for"):
+        joined(about(image), tsv(tmp_path, {record_id: filled(1)}, file))
+
+
+def test_one_name_may_stand_in_two_folders(about, tmp_path):
+    path = tsv(tmp_path, {"pictures/a/x.jpg": filled(1), "pictures/b/x.jpg": filled(2)})
+    assert [each[0, 0] for each in joined(about("b/x.jpg", "a/x.jpg"), path)[1]] == [2, 1]
+
+
+def test_renamed_npz_files_are_other_data(about, tmp_path):
+    folder = feature_files.tmn_npz(tmp_path, {"1": filled(1), "2": filled(2)})
+    before = joined(about("2.jpg"), folder)[0].provenance.fingerprint
+    for number in (2, 1):
+        (folder / f"{number}.npz").rename(folder / f"{number + 1}.npz")
+    assert joined(about("2.jpg"), folder)[0].provenance.fingerprint != before
+
+
 def test_damaged_and_repeated_records_are_named_and_skipped_only_on_request(
     about, tmp_path, capsys
 ):
@@ -101,8 +134,8 @@ def test_damaged_and_repeated_records_are_named_and_skipped_only_on_request(
         assert str(refused.value).splitlines() == [
             f"{path}, line 1, id 1: 1024 features a region, not 2048",
             f"{path}, line 2, id 2: the features are cut short, or are not base64 of 36 rows",
-            f"{path}, line 5, id 3: the id is also at bad.tsv, line 3",
-            f"{path}, line 7, id 4: the id is also at bad.tsv, line 4",
+            f"{path}, line 5, id 3: the id is also at {path}, line 3",
+            f"{path}, line 7, id 4: the id is also at {path}, line 4",
             "--skip-unusable goes on without them.",
         ]
     split, features, _ = joined(questions, path, skip_unusable=True)
@@ -117,6 +150,7 @@ def test_damaged_and_repeated_records_are_named_and_skipped_only_on_request(
         (filled(np.nan), "not a number within"),
         (filled(1e6), "not a number within"),
         (filled(1, box=(60, 50, 40, 40)), "must be x1, y1, x2, y2"),
+        (filled(1, box=(0.1, 0.1, 0.5, 0.6)), "must be in pixels"),
         (filled(1, box=(20, 10, 60, 190)), "outside the picture of 200x100"),
     ],
 )

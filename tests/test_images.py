@@ -14,6 +14,8 @@ GRAY = Image.new("L", (8, 6), 100)
     [
         (GRAY, "png"),
         (GRAY.convert("LA"), "png"),
+        (GRAY.convert("I"), "tiff"),
+        (GRAY.convert("F"), "tiff"),
         (GRAY.convert("P"), "gif"),
         (GRAY.convert("RGBA"), "png"),
         (GRAY.convert("CMYK"), "jpg"),
@@ -86,6 +88,14 @@ def test_a_bad_file_is_named_with_its_cause(tmp_path):
 def test_a_bad_array_is_refused(picture, message):
     with pytest.raises(InputError, match=message):
         load_image(picture)
+
+
+def test_a_closed_pil_image_is_named(tmp_path):
+    GRAY.save(tmp_path / "closed.png")
+    with Image.open(tmp_path / "closed.png") as image:
+        pass
+    with pytest.raises(InputError, match=r"closed\.png: .* closed before"):
+        load_image(image)
 
 
 def test_a_picture_past_the_limit_is_refused(tmp_path, monkeypatch):

@@ -150,6 +150,13 @@ def test_pictures_of_another_world_are_refused(world, pictured):
         smtvqa.evaluate("clevr", world, images=pictured / "images")
 
 
+def test_even_one_picture_of_another_split_is_refused(pictured, tmp_path):
+    images = shutil.copytree(pictured / "images", tmp_path / "images")
+    shutil.copy(images / "train/CLEVR_train_000003.png", images / "val/CLEVR_val_000003.png")
+    with pytest.raises(InputError, match=r"CLEVR_val_000003\.png was rendered for"):
+        smtvqa.evaluate("clevr", pictured, images=images)
+
+
 def test_a_run_from_scenes_refuses_our_detectors_features(run, pictured, picture):
     with pytest.raises(InputError, match=r"from 'scene', but .* from 'clevr#"):
         smtvqa.evaluate(run, pictured, features="clevr")

@@ -42,6 +42,7 @@ WORLD_MARK = "smtvqa-world"  # the key under which a rendered PNG holds that ver
 
 MAX_QUESTION_CHARACTERS = 1000
 MOST_REGIONS = 1000
+BOX_OVERHANG = 0.1  # how far beyond its picture a given box may reach, as a share of it
 
 
 class Step(NamedTuple):

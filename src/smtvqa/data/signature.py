@@ -4,6 +4,7 @@ import numpy as np
 
 from smtvqa.data.split import Split
 from smtvqa.data.vocabulary import Vocabulary
+from smtvqa.errors import InputError
 from smtvqa.schema import Floats
 from smtvqa.vision.extractor import input_kind
 
@@ -17,6 +18,8 @@ def unlike_features(split: Split, vocabulary: Vocabulary) -> str | None:
     A network's channels have uneven means, which stay alike from one set of pictures to the next.
     """
     width, trained = split.regions.width, len(vocabulary.feature_mean)
+    if not width:
+        raise InputError(f"{split.provenance.extractor}: no picture has a region")
     if width != trained:
         return f"they are {width:,} wide, not {trained:,}"
     if input_kind(split.provenance.extractor) != "features" or width < _LEAST_WIDTH:

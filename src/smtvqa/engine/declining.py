@@ -25,5 +25,6 @@ def _reason(run: Run, unknown_words: list[str], sees_nothing: bool) -> str | Non
 
 
 def _with_hint(word: str, run: Run) -> str:
-    nearest = difflib.get_close_matches(word, run.vocabulary.roles, n=1, cutoff=0.75)
+    alike = [known for known in run.vocabulary.roles if known[0] == word[0] and len(known) > 3]
+    nearest = difflib.get_close_matches(word, alike, n=1, cutoff=0.75)
     return f"{word!r} (it knows {nearest[0]!r})" if nearest else repr(word)

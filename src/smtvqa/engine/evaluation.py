@@ -54,6 +54,7 @@ class Comparison:
     sets: dict[str, Spread]
     templates: dict[str, Spread]
     input: str
+    skipped: int
 
 
 def evaluate(
@@ -179,6 +180,7 @@ def compare(
                 sets=_spreads([result.sets for result in results]),
                 templates=_spreads([result.templates for result in results]),
                 input=results[0].input,
+                skipped=results[0].skipped,
             )
         )
     return comparisons

@@ -9,7 +9,7 @@ import numpy as np
 from smtvqa.errors import InputError
 from smtvqa.files import read_json
 from smtvqa.readers.clevr_records import read_records
-from smtvqa.schema import LabelledImage, answer_text
+from smtvqa.schema import BOX_OVERHANG, LabelledImage, answer_text
 
 CATEGORY = "category"
 
@@ -29,8 +29,9 @@ def read_coco(path: Path) -> list[LabelledImage]:
         content, "annotations", path, lambda it, _: _object(it, images, categories)
     )
     by_image = defaultdict(list)
-    for image_id, box, described in objects:
-        by_image[image_id].append((box, described))
+    for (image_id, box, described), record in zip(objects, content["annotations"], strict=True):
+        if not record.get("iscrowd"):  # a crowd is no one object
+            by_image[image_id].append((box, described))
     labelled = []
     for image_id, (name, size) in images.items():
         boxes_N4 = np.reshape([box for box, _ in by_image[image_id]], (-1, 4))
@@ -57,12 +58,17 @@ def _object(
     if not (isinstance(box, list) and [type(x) in (int, float) for x in box] == [True] * 4):
         raise InputError("'bbox' must be four numbers: x, y, width and height in pixels")
     (x, y, width, height), (_, size) = box, images[image_id]
-    corners_4 = (np.array([x, y, x + width, y + height]) / (size * 2)).clip(0, 1)
+    corners_4 = np.array([x, y, x + width, y + height]) / (size * 2)
+    if not (np.abs(corners_4 - 0.5) <= 0.5 + BOX_OVERHANG).all():
+        raise InputError(f"the box {box} leaves its picture. It is x, y, width, height")
+    corners_4 = corners_4.clip(0, 1)
     if not ((corners_4[2:] - corners_4[:2]) * size >= 1).all():
         raise InputError(f"the box {box} covers no pixel of its picture. It is x, y, width, height")
     given = record.get("attributes") or {}
     if not isinstance(given, dict):
         raise InputError('\'attributes\' must be a JSON object, such as {"color": "red"}')
+    if CATEGORY in given:
+        raise InputError(f"the attribute {CATEGORY!r} is taken by the category. Rename it")
     # A fraction, such as a labelling tool's angle, is a measure and no class.
     named = {
         name: answer_text(it)

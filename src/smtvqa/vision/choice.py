@@ -33,7 +33,7 @@ def stored_extractor(identity: str, folder: Path) -> Extractor:
     if essence(extractor.identity) != essence(identity):
         raise InputError(
             f"{folder} was trained on features from {identity!r}, but that is now "
-            f"{extractor.identity!r}. Name the original with --features."
+            f"{extractor.identity!r}. Put the original back, or name it with --features."
         )
     return extractor
 

@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageOps, UnidentifiedImageError
+from torch import Tensor
 
 from smtvqa.errors import InputError
 
@@ -35,6 +36,8 @@ def load_image(picture: Picture) -> Image.Image:
         raise InputError(f"{name}: over the limit of {MOST_PIXELS:,} pixels") from error
     except InputError as error:
         raise InputError(f"{name}: {error}") from error
+    except AssertionError as error:  # Pillow's way to say so
+        raise InputError(f"{name}: the PIL image was closed before it was read") from error
     except (OSError, SyntaxError, ValueError) as error:
         cause = getattr(error, "strerror", None) or f"the picture is damaged ({error})"
         raise InputError(f"{name}: {cause}") from error
@@ -44,10 +47,14 @@ def _upright_rgb(image: Image.Image) -> Image.Image:
     if not 0 < image.width * image.height <= MOST_PIXELS:
         raise InputError(f"{image.width}x{image.height} is not 1 to {MOST_PIXELS:,} pixels")
     image = ImageOps.exif_transpose(image)
-    if image.mode.startswith("I"):  # 16 bits, which `convert` would clip to white
-        image = Image.fromarray((np.asarray(image) / 257).round().clip(0, 255).astype(np.uint8))
-    elif image.mode == "F":
-        image = _from_array(np.asarray(image))
+    if image.mode.startswith(("I", "F")):  # `convert` would clip these to white
+        array = np.nan_to_num(np.asarray(image))
+        # Modes I and F state no range, so they get the narrowest usual one that holds them.
+        whites = {"F": (1, 255), "I": (255,)}.get(image.mode, ())
+        white = next((each for each in whites if array.max() <= each), 65535)
+        image = Image.fromarray((array * (255 / white)).round().clip(0, 255).astype(np.uint8))
+    elif image.mode == "La":
+        image = image.convert("LA")
     if image.has_transparency_data:  # what lies under a clear pixel is arbitrary
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return image.convert("RGB")
@@ -56,7 +63,7 @@ def _upright_rgb(image: Image.Image) -> Image.Image:
 def _from_array(picture: object) -> Image.Image:
     if not hasattr(picture, "__array__"):
         raise InputError(f"expected a path, a PIL image or an array, not {type(picture).__name__}")
-    array = np.asarray(picture)
+    array = np.asarray(picture.detach().cpu() if isinstance(picture, Tensor) else picture)
     if array.ndim == 3 and array.shape[2] == 1:
         array = array[..., 0]
     if not array.size or array.ndim < 2 or array.shape[2:] not in ((), (3,), (4,)):

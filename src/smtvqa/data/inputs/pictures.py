@@ -15,7 +15,7 @@ from smtvqa.progress import Progress, refuse_or_skip, say
 from smtvqa.readers.picture_folder import find_pictures
 from smtvqa.schema import GENERATED_VERSION, WORLD_MARK
 from smtvqa.vision.extractor import Extractor, essence
-from smtvqa.vision.images import load_image
+from smtvqa.vision.images import FORMATS, load_image
 
 PICTURES_PER_BATCH = 8
 
@@ -32,18 +32,20 @@ class PictureInput:
         return set(self._paths)
 
     def require_world(self, images: Sequence[str], questions: Path, version: str | None) -> None:
-        paths = {image: self._paths[image] for image in images if image in self._paths}
-        first = next(_readable(paths, []), None)
-        if first is None or version is None:
-            return
-        image, picture = first
-        mark = picture.info.get(WORLD_MARK)
-        if mark != version and (mark or version.startswith(GENERATED_VERSION)):
-            drawn = f"was rendered for {mark!r}" if mark else "is no picture that generate wrote"
-            raise InputError(
-                f"{questions} is not about the pictures in {self.origin}: its info.version is "
-                f"{version!r}, and {image} {drawn}. If they do go together, delete info.version."
-            )
+        for image in dict.fromkeys(images) if version else ():
+            try:
+                with Image.open(self._paths[image], formats=FORMATS) as picture:  # the header only
+                    mark = picture.info.get(WORLD_MARK)
+            except (KeyError, OSError, SyntaxError, ValueError, Image.DecompressionBombError):
+                continue  # missing or damaged, which is reported as that
+            if mark != version and (mark or str(version).startswith(GENERATED_VERSION)):
+                drawn = (
+                    f"was rendered for {mark!r}" if mark else "is no picture that generate wrote"
+                )
+                raise InputError(
+                    f"{questions} is not about the pictures in {self.origin}: its info.version is "
+                    f"{version!r}, and {image} {drawn}. If they go together, delete info.version."
+                )
 
     def fetch(self, images: Sequence[str]) -> Fetched:
         paths = [self._paths[image] for image in images]

@@ -42,10 +42,14 @@ def train_detector(
         raise InputError(f"{out} already exists, and is never overwritten. Choose another file.")
     if size is not None and size not in SIDES:
         raise InputError(f"--size must be from {SIDES[0]} to {SIDES[-1]:,}, not {size}")
-    if steps < 2 or seed < 0:
-        raise InputError("--steps must be at least 2, and --seed at least 0")
+    if steps < 2 or seed not in range(2**32):
+        raise InputError("--steps must be at least 2, and --seed from 0 to 2^32 - 1")
     paths = [labels] if isinstance(labels, str | PathLike) else labels
     folder = Path(images) if images else None
+    if folder and all(Path(path).is_dir() for path in paths):
+        raise InputError(
+            "--images is for COCO files. A CLEVR folder's pictures are in images/train."
+        )
     sources = {str(path): read_labels(Path(path), folder) for path in paths}
     return train_on(sources, out, size=size, steps=steps, seed=seed)
 
@@ -61,6 +65,8 @@ def train_on(
     everything = [image for source in sources.values() for image in source]
     attributes, shape = attributes_in(everything), _picture_size(everything, size)
     parts = {name: _parted(source) for name, source in sources.items()}
+    if not any(image.attributes for kept, _ in parts.values() for image in kept):
+        raise InputError("every box lies in the pictures that are held back. Label more pictures.")
     # Read first, so that a damaged picture does not come to light after the training.
     held_back = {
         name: Pictures([held], shape, attributes) for name, (_, held) in parts.items() if held

@@ -39,7 +39,9 @@ class GenericPerception(nn.Module):
         projected_BNX = batch.features_BNF @ self.weights_FX / len(self.weights_FX) ** 0.5
         objects_BND, look_BNH = projected_BNX.split(self._widths, dim=-1)
         extents_BN2 = batch.boxes_BN4[..., 2:] - batch.boxes_BN4[..., :2]
-        place_BN4 = torch.cat([(extents_BN2 + 0.01).log() + 2, 2 * batch.positions_BN2], dim=-1)
+        place_BN4 = torch.cat(
+            [(extents_BN2.abs() + 0.01).log() + 2, 2 * batch.positions_BN2], dim=-1
+        )
         real_BN = ~batch.region_pad_BN
         prior_B1 = (USUAL_OBJECTS / real_BN.sum(dim=1, keepdim=True)).clamp(max=0.9).logit()
         logits_BN = self.presence(F.gelu(look_BNH + self.box(place_BN4)))[..., 0] + prior_B1

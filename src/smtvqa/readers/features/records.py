@@ -7,10 +7,9 @@ from pathlib import Path
 import numpy as np
 
 from smtvqa.errors import InputError
-from smtvqa.schema import MOST_REGIONS, Floats, Regions
+from smtvqa.schema import BOX_OVERHANG, MOST_REGIONS, Floats, Regions
 
 _LARGEST = np.finfo(np.float16).max
-_OVERHANG = 0.1  # how far beyond the picture a box may reach, as a share of it
 
 
 @dataclass(frozen=True)
@@ -48,8 +47,14 @@ def regions_from_pixels(
     if not (np.abs(features_NF) <= _LARGEST).all():
         raise InputError(f"a feature is not a number within ±{_LARGEST:,.0f}")
     boxes_N4 = corners_N4 / np.array([width, height] * 2, np.float32)
-    if not (np.abs(boxes_N4 - 0.5) <= 0.5 + _OVERHANG).all():
+    if not (np.abs(boxes_N4 - 0.5) <= 0.5 + BOX_OVERHANG).all():
         raise InputError(f"a box lies outside the picture of {width:g}x{height:g}")
     if (boxes_N4[:, 2:] < boxes_N4[:, :2]).any():
         raise InputError("a box ends before it starts. Boxes must be x1, y1, x2, y2")
+    if (
+        len(corners_N4)
+        and corners_N4.max() <= 1 + BOX_OVERHANG < min(width, height)
+        and corners_N4.any()
+    ):
+        raise InputError("the boxes look like shares of the picture. They must be in pixels")
     return Regions.in_boxes(features_NF, boxes_N4.clip(0, 1))

@@ -121,7 +121,10 @@ class Detector(nn.Module):
     def load(cls, path: Path) -> Self:
         try:
             with safetensors.safe_open(path, "pt") as file:
-                about = json.loads((file.metadata() or {})["detector"])
+                notes = file.metadata() or {}
+            if "detector" not in notes:
+                raise ValueError("it holds other weights")
+            about = json.loads(notes["detector"])
             if about["format"] != DETECTOR_FORMAT:
                 raise ValueError(f"its format is {about['format']!r}, not {DETECTOR_FORMAT}")
             width, height = about["size"]

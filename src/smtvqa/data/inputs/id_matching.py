@@ -1,0 +1,73 @@
+"""Which record of a feature file is about which image."""
+
+import re
+from collections import defaultdict
+from collections.abc import Mapping
+from pathlib import Path, PurePosixPath
+
+from smtvqa.errors import InputError
+
+_PICTURE_SUFFIX = re.compile(r"\.(png|jpe?g|webp|avif|bmp|gif|tiff?|ppm)$", re.IGNORECASE)
+_SPLIT = re.compile(r"(?<![a-z])(train|val|test)[ab]?(?![a-z])")
+_SPLIT_FOLDER = re.compile(rf"({_SPLIT.pattern})\d*$")
+
+
+def record_key(file: Path, record_id: str) -> str:
+    """The split that the file, or else a folder around it, is named after; a colon; the id."""
+    split = "" if file.suffix == ".npz" else _split_in(file.name)
+    for folder in file.absolute().parents[:2]:
+        if not split and (match := _SPLIT_FOLDER.search(folder.name.lower())):
+            split = match[1]
+    return f"{split}:{_plain(record_id)}"
+
+
+class IdMatcher:
+    def __init__(self, origin: Path, rows: Mapping[str, int]) -> None:
+        self._origin = origin
+        self._by_name: dict[str, list[tuple[str, PurePosixPath, int]]] = defaultdict(list)
+        for key, row in rows.items():
+            split, _, record_id = key.partition(":")
+            path = PurePosixPath(record_id)
+            self._by_name[path.name].append((split, path, row))
+        self._image_of_row: dict[int, str] = {}
+
+    def row(self, image: str) -> int | None:
+        """By the image's name, or else by the number that ends it, as COCO's features have it."""
+        path, split = _plain(image), _split_in(image)
+        found = self._by_name.get(path.name, [])
+        is_unique = bool(found and _split_in(path.name))  # the id itself says the split
+        if not found and (number := re.search(r"\d+$", path.name)):
+            found = self._by_name.get(_plain(number[0]).name, [])
+            is_unique = path.name.startswith("COCO_")  # its numbers do not restart in each split
+        rows = {
+            row: record.parent == path.parent
+            for own, record, row in found
+            if _may_be_one_folder(record.parent, path.parent)
+            and (is_unique or not (own and split) or own == split)
+        }
+        fitting = [row for row, is_exact in rows.items() if is_exact] or list(rows)
+        if len(fitting) > 1:
+            raise InputError(f"{self._origin}: more than one record fits {image}")
+        if not fitting:
+            return None
+        if (other := self._image_of_row.setdefault(fitting[0], image)) != image:
+            raise InputError(
+                f"{self._origin}: one id fits both {other} and {image}. Use the images' names as "
+                "ids, or give each split its own file, with train or val in its name."
+            )
+        return fitting[0]
+
+
+def _plain(name: str) -> PurePosixPath:
+    """Without a picture's suffix, and a number without its leading zeros."""
+    path = PurePosixPath(_PICTURE_SUFFIX.sub("", name.replace("\\", "/")))
+    return path.with_name(path.name.lstrip("0") or "0") if path.name.isdecimal() else path
+
+
+def _may_be_one_folder(a: PurePosixPath, b: PurePosixPath) -> bool:
+    return all(x == y for x, y in zip(reversed(a.parts), reversed(b.parts), strict=False))
+
+
+def _split_in(name: str) -> str:
+    splits = {match[0] for match in _SPLIT.finditer(name.lower())}
+    return splits.pop() if len(splits) == 1 else ""
