@@ -98,6 +98,9 @@ def main(clevr: Path, closure: Path, templates: Path, run: str, work: Path) -> N
         path = world / "questions" / "CLEVR_train_questions.json"
         results[f"rendered, {name} templates"] = outcomes(run, path, world / "images")
     rendered = np.concatenate(list(results.values())[-2:])
+    smtvqa.generate(world := work / "grammar", scenes=500, images=True, seed=1000)
+    path = world / "questions" / "CLEVR_train_questions.json"
+    results["rendered, our grammar"] = outcomes(run, path, world / "images")
     for name, change in CHANGES.items():
         (work / name).mkdir()
         for path in scenes:

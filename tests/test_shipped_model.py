@@ -42,6 +42,15 @@ def test_it_answers_about_new_pictures_and_about_their_scenes(pictured):
     assert min(from_pixels.accuracy, from_scenes.accuracy) >= 97
 
 
+def test_it_answers_every_kind_of_question_in_our_grammar(tmp_path):
+    smtvqa.generate(
+        tmp_path / "world", scenes=1, hops=1, questions=60, hold_out="equal_*(same_*)", seed=9
+    )
+    kinds = smtvqa.evaluate("clevr", tmp_path / "world").templates
+    assert len(kinds) == 9
+    assert min(score.accuracy for score in kinds.values()) >= 98
+
+
 def test_a_path_a_pil_image_an_array_and_the_command_agree(clevr, cli, picture, things):
     answer = clevr.ask(picture, HOW_MANY)
     assert answer.answer == str(len(things))

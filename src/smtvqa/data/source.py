@@ -1,6 +1,7 @@
 """Opens a SOURCE, and joins the questions of each split to their regions."""
 
 import shutil
+from collections.abc import Mapping
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
@@ -95,6 +96,14 @@ class Source:
             )
         return split
 
+    def save_prepared(self, splits: Mapping[str, Split], out: Path) -> None:
+        with new_folder(out) as folder:
+            for name, split in splits.items():
+                split.save(folder / name)
+            if self.detector_file:
+                shutil.copyfile(self.detector_file, folder / DETECTOR_FILE)
+            write_json(folder / _MANIFEST, {"is_closure": self.is_closure})
+
     @cached_property
     def _file_input(self) -> FileInput:
         assert self.sight.feature_files
@@ -171,10 +180,5 @@ def prepare(
         say(f"leaving out the {name} split, which has no {opened.sight.noun}")
     splits = {name: opened.split(name) for name in names}
     if out is not None:
-        with new_folder(Path(out)) as folder:
-            for name, split in splits.items():
-                split.save(folder / name)
-            if opened.detector_file:
-                shutil.copyfile(opened.detector_file, folder / DETECTOR_FILE)
-            write_json(folder / _MANIFEST, {"is_closure": opened.is_closure})
+        opened.save_prepared(splits, Path(out))
     return {name: len(split) for name, split in splits.items()}
