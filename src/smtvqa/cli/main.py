@@ -99,6 +99,9 @@ def generate(
         bool, Option("--images", help="Also render pictures, with masks and boxes.")
     ] = False,
     questions: Annotated[int, Option(help="The most questions about one scene.")] = 10,
+    cogent: Annotated[
+        bool, Option("--cogent", help="Write trainA, valA and valB, which swaps the colours.")
+    ] = False,
     seed: int = 0,
 ) -> None:
     """Generate scenes, and questions with programs and answers."""
@@ -110,6 +113,7 @@ def generate(
         hops=hops,
         images=images,
         questions=questions,
+        cogent=cogent,
         seed=seed,
     )
     _print_sizes(sizes)

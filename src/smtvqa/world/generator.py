@@ -20,7 +20,7 @@ from smtvqa.world.grammar import grammar_templates
 from smtvqa.world.holdout import HoldOut
 from smtvqa.world.pictures import save_pictures, visible_scene
 from smtvqa.world.questions import QUESTIONS_PER_SCENE, Questioner
-from smtvqa.world.scenes import random_scene
+from smtvqa.world.scenes import PALETTES, random_scene
 from smtvqa.world.template_files import load_templates
 from smtvqa.world.templates import Template
 
@@ -53,7 +53,7 @@ class _Recipe:
     def questioners(self, split: str, rng: Random) -> dict[str, Questioner]:
         """The split's questioners, by the name of their set. Only the test split names any."""
         rounds = math.ceil(self.questions / QUESTIONS_PER_SCENE)
-        if split != "test":
+        if not split.startswith("test"):
             return {
                 "": Questioner(self.templates, rng, self.is_in_distribution, rounds, self.questions)
             }
@@ -80,11 +80,13 @@ def generate(
     hops: int | None = None,
     images: bool = False,
     questions: int = QUESTIONS_PER_SCENE,
+    cogent: bool = False,
     seed: int = 0,
 ) -> dict[str, int]:
     """Write `scenes` training scenes and a tenth as many for validation, with their questions.
 
     Questions that match a `hold_out` pattern appear only in a test split, on scenes of its own.
+    With `cogent` the splits are CoGenT's: trainA and valA in one palette, valB in the other.
     Returns the number of questions in each split.
     """
     if not 1 <= scenes <= MOST_SCENES:
@@ -99,6 +101,8 @@ def generate(
 
     val_scenes = min(max(scenes // 10, FEWEST_VAL_SCENES), MOST_VAL_SCENES)
     sizes = {"train": scenes, "val": val_scenes, **({"test": val_scenes} if hold_out else {})}
+    if cogent:
+        sizes = {f"{split}A": size for split, size in sizes.items()} | {"valB": val_scenes}
     with new_folder(Path(out)) as folder, Progress("generating", sum(sizes.values())) as progress:
         return {
             split: _write_split(folder, split, size, recipe, progress)
@@ -158,13 +162,14 @@ def _block(
     scene_rng = _scene_rng(recipe.seed, split, indices.start)
     questioners = recipe.questioners(split, Random(f"text {recipe.seed} {split} {indices.start}"))
     scenes, questions, version = [], [], recipe.version(split)
+    palette = split[-1] if split[-1] in PALETTES else ""
     for index in indices:
         image = f"CLEVR_{split}_{index:06d}.png"
         if recipe.images:
-            view = visible_scene(image, scene_rng)
+            view = visible_scene(image, scene_rng, palette)
             scene, boxes = view.scene, save_pictures(view, folder, split, version, scene_rng)
         else:
-            scene, boxes = random_scene(image, scene_rng), []
+            scene, boxes = random_scene(image, scene_rng, palette), []
         scenes.append(scene_json(scene, split, index, boxes))
         for name, questioner in questioners.items():
             for question in questioner.ask(scene):

@@ -11,9 +11,9 @@ from smtvqa.world.renderer import PICTURE_SIZE, View, render, view_of
 from smtvqa.world.scenes import random_scene
 
 
-def visible_scene(image: str, rng: Random) -> View:
+def visible_scene(image: str, rng: Random, palette: str = "") -> View:
     """A random scene in which no object is hidden, for questions may ask about any."""
-    while not (view := view_of(random_scene(image, rng))).shows_all:
+    while not (view := view_of(random_scene(image, rng, palette))).shows_all:
         pass
     return view
 

@@ -26,8 +26,15 @@ DIRECTIONS = {
     "below": (0.0, 0.0, -1.0),
 }
 
+# CoGenT's two conditions: the colours that a shape can have. A sphere can have any.
+_ONE_HALF, _OTHER_HALF = ("gray", "blue", "brown", "yellow"), ("red", "green", "purple", "cyan")
+PALETTES = {
+    "A": {"cube": _ONE_HALF, "cylinder": _OTHER_HALF},
+    "B": {"cube": _OTHER_HALF, "cylinder": _ONE_HALF},
+}
 
-def random_scene(image: str, rng: Random) -> Scene:
+
+def random_scene(image: str, rng: Random, palette: str = "") -> Scene:
     camera = Camera.jittered(rng)
     layout = _layout(rng.randint(FEWEST_OBJECTS, MOST_OBJECTS), rng)
     pixels = camera.project([coords for _, coords in layout]).tolist()
@@ -35,6 +42,8 @@ def random_scene(image: str, rng: Random) -> Scene:
     for (size, coords), (x, y, depth) in zip(layout, pixels, strict=True):
         attributes = {name: rng.choice(values) for name, values in ATTRIBUTES.items()}
         attributes["size"] = size
+        if colors := PALETTES.get(palette, {}).get(attributes["shape"]):
+            attributes["color"] = rng.choice(colors)
         rotation = round(rng.uniform(0, 360), 2)
         pixel = (round(x), round(y), round(depth, 4))
         objects.append(SceneObject(attributes, coords, pixel, rotation))

@@ -20,7 +20,8 @@ MOST_VALUES = 2000  # over all attributes
 
 def read_labels(path: Path, images: Path | None = None) -> list[LabelledImage]:
     if path.is_dir():
-        return clevr_labels(path)
+        is_cogent = (path / "scenes" / "CLEVR_trainA_scenes.json").is_file()
+        return clevr_labels(path, "trainA" if is_cogent else "train")
     labelled, folder = read_coco(path), images or path.parent
     names = [image.path.as_posix() for image in labelled]
     found = find_pictures(folder, names)
