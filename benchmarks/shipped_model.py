@@ -21,9 +21,9 @@ from smtvqa.cli.tables import print_detector_scores, print_table
 from smtvqa.engine.detection.labels import labels_of_scene
 from smtvqa.engine.detection.samples import Pictures
 from smtvqa.engine.detection.scoring import score_detector
-from smtvqa.engine.scoring import Score
-from smtvqa.readers.clevr_questions import read_questions
 from smtvqa.readers.clevr_scenes import read_scenes
+from smtvqa.readers.questions import read_questions
+from smtvqa.scoring.figures import Score
 from smtvqa.shipping import FIRST_REAL_IMAGE
 from smtvqa.vision.images import load_image
 from smtvqa.world.questions import Questioner
@@ -64,7 +64,7 @@ def write_questions(path: Path, asked: list[tuple[str, str, str]]) -> Path:
 
 def outcomes(run: str, questions: Path, images: Path) -> np.ndarray:
     """For each question, whether the answer is right, and its confidence."""
-    truth = [example.answer for example in read_questions(questions, "").examples]
+    truth = [example.answer for example in read_questions(questions)]
     given = smtvqa.predict(run, questions, images=images)
     return np.array(
         [(it["answer"] == a, it["confidence"]) for it, a in zip(given, truth, strict=True)]
@@ -79,7 +79,7 @@ def main(clevr: Path, closure: Path, templates: Path, run: str, work: Path) -> N
         ("official CLOSURE", closure),
         ("official val", clevr / "questions/CLEVR_val_questions.json"),
     ):
-        examples = read_questions(path, "").examples
+        examples = read_questions(path)
         sets[name] = [(it.image, it.question, it.answer) for it in examples if it.image in names]
     for name in ("clevr", "closure"):
         asker = Questioner(

@@ -110,6 +110,14 @@ def cli(monkeypatch, capsys):
     return call
 
 
+@pytest.fixture(scope="session")
+def backbone(tmp_path_factory):
+    """A --features for any pictures, with random weights."""
+    from pretrained_models import saved_model
+
+    return f"hf:{saved_model(tmp_path_factory.mktemp('resnet'), 'resnet')},size=32,regions=4"
+
+
 @pytest.fixture
 def val_scenes(world):
     return world / "scenes" / "CLEVR_val_scenes.json"

@@ -132,6 +132,7 @@ def test_damaged_and_repeated_records_are_named_and_skipped_only_on_request(
         with pytest.raises(InputError) as refused:
             joined(questions, path)
         assert str(refused.value).splitlines() == [
+            "4 problems",
             f"{path}, line 1, id 1: 1024 features a region, not 2048",
             f"{path}, line 2, id 2: the features are cut short, or are not base64 of 36 rows",
             f"{path}, line 5, id 3: the id is also at {path}, line 3",
@@ -139,7 +140,7 @@ def test_damaged_and_repeated_records_are_named_and_skipped_only_on_request(
             "--skip-unusable goes on without them.",
         ]
     split, features, _ = joined(questions, path, skip_unusable=True)
-    assert ([each[0, 0] for each in features], split.provenance.skipped) == ([3, 5], 3)
+    assert ([each[0, 0] for each in features], split.skipped) == ([3, 5], 3)
     assert "unusable records: 4" in capsys.readouterr().err
 
 

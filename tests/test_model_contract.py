@@ -16,6 +16,7 @@ CASES = {
     **{preset.name: (preset.name, NARROW) for preset in all_presets()},
     "smt-paper": ("smt-paper", NARROW | {"modules": 2}),
     "smt-sets, generic features": ("smt-sets", {}),
+    "smt-sets, generic features, named numbers": ("smt-sets", {"feature_dropout": 0.2}),
     "smt-sets, both": ("smt-sets", {"learned_modules": 2}),
     "smt-sets, learned only": ("smt-sets", {"learned_modules": 2, "operators": False}),
 }
@@ -32,7 +33,11 @@ def model(request, vocabulary):
     preset, changes = CASES[request.param]
     recipe = Recipe.from_preset(preset).overridden(changes)
     torch.manual_seed(0)
-    sizes = replace(vocabulary.sizes, generic="generic" in request.param)
+    sizes = replace(
+        vocabulary.sizes,
+        generic="generic" in request.param,
+        numerals_may_name="named" in request.param,
+    )
     model = MODELS[recipe.model_name](recipe.model, sizes)
     with torch.no_grad():  # weights that start at zero would hide a leak
         for weight in model.parameters():

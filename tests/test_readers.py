@@ -7,8 +7,8 @@ import smtvqa
 from smtvqa import InputError
 from smtvqa.data.sight import Sight
 from smtvqa.data.source import Source
-from smtvqa.readers.clevr_questions import read_questions
 from smtvqa.readers.clevr_scenes import read_scenes
+from smtvqa.readers.questions import read_questions
 from smtvqa.schema import Step
 
 ASKED = {"image_filename": "CLEVR_val_000000.png", "question": "Any cubes?"}
@@ -21,7 +21,7 @@ def test_both_spellings_of_a_program_are_one(question_file):
         for keys in [("function", "inputs", "value_inputs"), ("type", "inputs", "side_inputs")]
     ]
     expected = (Step("scene"), Step("filter_shape", (0,), ("cube",)), Step("exist", (1,)))
-    examples = read_questions(question_file(questions), "set").examples
+    examples = read_questions(question_file(questions))
     assert [example.program for example in examples] == [expected, expected]
 
 
@@ -29,7 +29,7 @@ def test_answers_of_any_json_type_get_clevrs_spelling(question_file):
     path = question_file(
         [ASKED | {"answer": a} for a in (True, False, 3, 0, 1, "3", 2.0, "True", " Red\n", "")]
     )
-    answers = [example.answer for example in read_questions(path, "set").examples]
+    answers = [example.answer for example in read_questions(path)]
     assert answers == ["yes", "no", "3", "0", "1", "3", "2", "yes", "red", None]
 
 
@@ -38,7 +38,7 @@ def test_answers_of_any_json_type_get_clevrs_spelling(question_file):
 )
 def test_ids_are_unique(question_file, given, ids):
     path = question_file([ASKED | {"question_index": index} for index in given])
-    assert [example.id for example in read_questions(path, "set").examples] == ids
+    assert Source(path).table("all")[0]["id"].to_pylist() == ids
 
 
 def test_a_direction_must_have_length_one(val_scenes, tmp_path):
@@ -52,7 +52,7 @@ def test_a_direction_must_have_length_one(val_scenes, tmp_path):
 def test_a_file_without_answers_serves_predict_only(question_file, run, val_scenes):
     path = question_file([ASKED, ASKED])
     assert [p["id"] for p in smtvqa.predict(run, path, scenes=val_scenes)] == ["0", "1"]
-    with pytest.raises(InputError, match="no answer for question 0, 1"):
+    with pytest.raises(InputError, match="no question has an answer, so it serves only for"):
         smtvqa.evaluate(run, path, scenes=val_scenes)
 
 
@@ -65,30 +65,31 @@ def test_both_spellings_of_relationships_are_one(val_scenes, tmp_path):
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_a_file_as_an_editor_saves_it_reads_the_same(question_file, tmp_path, encoding):
     clean = question_file([ASKED | {"question": "Any café?"}])
-    saved = tmp_path / "saved.json"
+    (tmp_path / "saved").mkdir()
+    saved = tmp_path / "saved" / clean.name
     text = json.dumps(json.loads(clean.read_text()), indent=2, ensure_ascii=False)
     saved.write_text(text, encoding, newline="\r\n")
-    assert read_questions(saved, "set") == read_questions(clean, "set")
+    assert read_questions(saved) == read_questions(clean)
 
 
 @pytest.mark.parametrize(
     ("content", "message"),
     [
         ('{"questions": [\n{"a"', r"bad\.json, line 2, column 5: not valid JSON"),
-        ("[]", "expected a JSON object with a 'questions' list"),
+        ("[]", "the table has no rows"),
         ('{"questions": []}', "list is empty"),
         (json.dumps({"questions": [ASKED, {"question": "Why?"}]}), r"\[1\]: 'image_filename' is"),
         (json.dumps({"questions": [ASKED | {"answer": [1]}]}), r"questions\[0\]: the answer"),
         (json.dumps({"questions": [ASKED | {"answer": "\ud83d"}]}), "not valid Unicode"),
         (json.dumps({"questions": [ASKED | {"set": ["a"]}]}), "'set' must be text"),
-        ("1" * 5000, "too long a number"),
+        ('{"info": ' + "1" * 5000 + "}", "too long a number"),
         (json.dumps({"questions": [ASKED | {"question": 4}]}), "'question' must be text"),
     ],
 )
 def test_a_bad_question_file_is_named_with_place_and_cause(tmp_path, content, message):
     (tmp_path / "bad.json").write_text(content)
     with pytest.raises(InputError, match=message):
-        read_questions(tmp_path / "bad.json", "set")
+        read_questions(tmp_path / "bad.json")
 
 
 def test_a_bad_object_is_named_with_place_and_cause(val_scenes, tmp_path):
@@ -124,10 +125,12 @@ def test_an_edited_source_is_prepared_again(question_file, val_scenes):
 @pytest.mark.parametrize("pattern", ["*.parquet", "features.f16", "pictures.jsonl", "notes.json"])
 def test_a_damaged_cache_is_rebuilt(question_file, val_scenes, tmp_path, monkeypatch, pattern):
     monkeypatch.setenv("SMTVQA_CACHE", str(tmp_path / "cache"))
-    source = Source(question_file([ASKED | {"answer": "kept"}]), Sight.of(scenes=val_scenes))
-    features = np.array(source.split("all").regions.features)
-    (path,) = tmp_path.glob(f"cache/**/{pattern}")
-    path.write_bytes(path.read_bytes()[:-9])
-    again = source.split("all")
+    questions, sight = question_file([ASKED | {"answer": "kept"}]), Sight.of(scenes=val_scenes)
+    features = np.array(Source(questions, sight).split("all").regions.features)
+    paths = list(tmp_path.glob(f"cache/**/{pattern}"))
+    assert paths
+    for path in paths:
+        path.write_bytes(path.read_bytes()[:-9])
+    again = Source(questions, sight).split("all")
     assert again.column("answer") == ["kept"]
     assert np.array_equal(again.regions.features, features)

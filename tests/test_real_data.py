@@ -7,8 +7,8 @@ import pytest
 from worlds import read
 
 import smtvqa
-from smtvqa.readers.clevr_questions import read_questions
 from smtvqa.readers.clevr_scenes import read_scenes
+from smtvqa.readers.questions import read_questions
 from smtvqa.schema import CLOSURE_TESTS
 from smtvqa.world.executor import execute
 from smtvqa.world.scenes import random_scene
@@ -23,7 +23,7 @@ def scenes(real_data):
 @pytest.mark.parametrize("folder", ["clevr-programs", "closure", "closure-official"])
 def test_the_executor_reproduces_every_answer(real_data, scenes, folder):
     paths = sorted((real_data / folder).glob("*.json"))
-    examples = [example for path in paths for example in read_questions(path, "").examples]
+    examples = [example for path in paths for example in read_questions(path)]
     assert len(examples) >= 252
     assert [execute(e.program, scenes[e.image]) for e in examples] == [e.answer for e in examples]
 
@@ -52,9 +52,9 @@ def test_clevrs_templates_give_the_official_wording(real_data, tmp_path):
 
     smtvqa.generate(tmp_path / "world", scenes=250, templates=real_data / "templates" / "clevr")
     made = read(tmp_path / "world", "train")
-    official = read_questions(real_data / "CLEVR_v1.0/questions/CLEVR_val_questions.json", "")
+    official = read_questions(real_data / "CLEVR_v1.0/questions/CLEVR_val_questions.json")
     assert all(execute(example.program, scene) == example.answer for example, scene in made)
-    ours, theirs = words(example for example, _ in made), words(official.examples)
+    ours, theirs = words(example for example, _ in made), words(official)
     assert {w.strip("?;") for w in theirs} <= {w.strip("?;") for w in ours}
 
 

@@ -142,9 +142,8 @@ def test_missing_and_damaged_pictures_are_named_and_skipped_only_on_request(pict
         smtvqa.evaluate("clevr", world)
     gone.unlink()
     is_lost = [example.image in (cut.name, gone.name) for example, _ in read(world, "val")]
-    with pytest.raises(
-        InputError, match=r"no picture for CLEVR_val_000002\.png \(questions\[\d+\]\)"
-    ):
+    both = r"(?s)questions\[\d+\]: .* no picture for CLEVR_val_000002\.png.*000001\.png: the pic"
+    with pytest.raises(InputError, match=both):
         smtvqa.evaluate("clevr", world)
     smtvqa.prepare(world, features="clevr", skip_unusable=True, out=tmp_path / "prepared")
     for result in (

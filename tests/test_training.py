@@ -171,7 +171,7 @@ def test_a_missing_scene_is_found_before_the_first_step(quick_train, tmp_path, w
     content = json.loads(path.read_text())
     content["scenes"].pop()
     path.write_text(json.dumps(content))
-    with pytest.raises(InputError, match=r"has no scene for CLEVR_train_000019\.png \(questions\["):
+    with pytest.raises(InputError, match=r"questions\[190\]: .* no scene for CLEVR_train_000019"):
         quick_train(tmp_path / "run", source=tmp_path / "world")
     assert not (tmp_path / "run").exists()
 

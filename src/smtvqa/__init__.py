@@ -6,9 +6,12 @@ from typing import TYPE_CHECKING, Any
 from smtvqa.errors import InputError
 
 if TYPE_CHECKING:
-    from smtvqa.data.source import prepare
+    from smtvqa.data.preparing import prepare
+    from smtvqa.data.submission import score
+    from smtvqa.engine.comparison import compare
     from smtvqa.engine.detection.training import train_detector
-    from smtvqa.engine.evaluation import compare, evaluate, predict
+    from smtvqa.engine.evaluation import evaluate
+    from smtvqa.engine.prediction import predict
     from smtvqa.engine.training import train
     from smtvqa.predictor import load
     from smtvqa.world.generator import generate
@@ -21,18 +24,20 @@ __all__ = [
     "load",
     "predict",
     "prepare",
+    "score",
     "train",
     "train_detector",
 ]
 
 # Imported on first use, so that `--help` and `generate` do not wait for torch.
 _HOMES = {
-    "compare": "engine.evaluation",
+    "compare": "engine.comparison",
     "evaluate": "engine.evaluation",
     "generate": "world.generator",
     "load": "predictor",
-    "predict": "engine.evaluation",
-    "prepare": "data.source",
+    "predict": "engine.prediction",
+    "prepare": "data.preparing",
+    "score": "data.submission",
     "train": "engine.training",
     "train_detector": "engine.detection.training",
 }

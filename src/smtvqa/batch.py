@@ -25,6 +25,7 @@ class Sizes:
     features: int
     numerals: tuple[int | None, ...]  # for each answer, the whole number that it spells
     generic: bool = False  # the features are a network's activations, not named attributes
+    numerals_may_name: bool = False  # 3 may also be what is printed on an object
 
 
 @dataclass(frozen=True)

@@ -8,13 +8,13 @@ from pathlib import Path
 
 from joblib import Parallel, delayed
 
-from smtvqa.data.source import prepare
+from smtvqa.data.preparing import prepare
 from smtvqa.engine.evaluation import Evaluation, evaluate
 from smtvqa.engine.training import train
 from smtvqa.files import require_unused
 from smtvqa.predictor import Answer, load
 from smtvqa.progress import say
-from smtvqa.readers.clevr_questions import read_questions
+from smtvqa.readers.questions import read_questions
 from smtvqa.world.generator import generate
 
 SCENES = 3000
@@ -52,7 +52,7 @@ def ask_about_a_picture(folder: Path) -> tuple[Path, str, str, Answer]:
     """A newly rendered picture, a question about it, its true answer, and the shipped model's."""
     generate(folder / "pictures", scenes=1, hops=1, images=True, seed=PICTURE_SEED)
     path = folder / "pictures" / "questions" / "CLEVR_train_questions.json"
-    examples = read_questions(path, "").examples
+    examples = read_questions(path)
     asked = next(
         it for it in examples if it.program and "relate" in {step.function for step in it.program}
     )

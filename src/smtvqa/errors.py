@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
 SKIP_ADVICE = "--skip-unusable goes on without them."
+MOST_PROBLEMS_SHOWN = 100
 
 
 class InputError(Exception):
@@ -22,6 +23,14 @@ def unknown_name(kind: str, name: str, known: Iterable[str]) -> str:
 def first_few(items: Sequence[str], separator: str = ", ", shown: int = 5) -> str:
     rest = [f"and {len(items) - shown:,} more"] if len(items) > shown else []
     return separator.join([*items[:shown], *rest])
+
+
+def refuse(problems: Sequence[str], advice: str = "") -> None:
+    """Raise all of the problems at once, if there are any."""
+    if problems:
+        count = [f"{len(problems):,} problems"] * (len(problems) > 1)
+        lines = [*count, first_few(problems, "\n", MOST_PROBLEMS_SHOWN), advice]
+        raise InputError("\n".join(filter(None, lines)))
 
 
 @contextmanager

@@ -1,7 +1,7 @@
 """A trained run, loaded to answer one question at a time."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from os import PathLike
 from typing import Any
@@ -11,16 +11,19 @@ import torch
 
 from smtvqa.batch import MOVES, Batch, Output
 from smtvqa.data.split import Split
+from smtvqa.engine.answering import adjusted
 from smtvqa.engine.declining import reasons_to_decline
 from smtvqa.engine.inference import answer_chances
 from smtvqa.engine.run import Run
 from smtvqa.errors import InputError
 from smtvqa.hardware import best_device
 from smtvqa.readers.clevr_scenes import to_scene
+from smtvqa.readers.gqa_graphs import to_graph
 from smtvqa.schema import ATTRIBUTES, Example, Regions, Scene, clean_question
 from smtvqa.text.parser_model import parser_identity
 from smtvqa.vision.detector.extractor import DetectorExtractor
 from smtvqa.vision.extractor import SCENE, SHIPPED_RUN, Extractor
+from smtvqa.vision.graph_features import GRAPH_WIDTH, graph_regions
 from smtvqa.vision.images import Picture, load_image
 from smtvqa.vision.scene_features import scene_regions
 
@@ -47,6 +50,7 @@ class Answer:
     steps: list[AnswerStep]  # empty for a model without modules
     objects: list[SeenObject]
     reason: str | None = None  # why it declined
+    read_as: dict[str, str] = field(default_factory=dict)  # with embeddings, new words' stand-ins
 
 
 class Predictor:
@@ -59,10 +63,10 @@ class Predictor:
         return self.run.picture_extractor()
 
     def ask(self, image: Picture | Scene | Mapping[str, Any], question: str) -> Answer:
-        """`image` is a path, a PIL image, an array, or one entry of a CLEVR scene file."""
+        """`image` is a path, a PIL image, an array, or one of CLEVR's or GQA's scenes."""
         example = Example("0", "asked", "image", clean_question(question))
         if isinstance(image, Scene | Mapping):
-            extractor, regions = SCENE, scene_regions(_as_scene(image))
+            extractor, regions = SCENE, _true_regions(image)
         else:
             extractor, (regions,) = (
                 self.extractor.identity,
@@ -75,20 +79,24 @@ class Predictor:
             fingerprint="",
             extractor=extractor,
         )
+        split = self.run.with_stand_ins(split)
         batch = self.run.encode(split).batch(np.arange(1)).to(best_device())
         vocabulary, objects = self.run.vocabulary, self._objects(regions, extractor)
         (unknown,) = vocabulary.unknown_words(split)
         (reason,) = reasons_to_decline(self.run, split, [unknown])
         if reason:
-            return Answer(None, 0.0, unknown, [], objects, reason)
+            return Answer(None, 0.0, unknown, [], objects, reason, dict(split.read_as))
         with torch.no_grad():
             output = self.model(batch)
         confidence, number = answer_chances(output)[0].max(dim=0)
         steps = self._steps(batch, output)
-        return Answer(vocabulary.answers[number], float(confidence), unknown, steps, objects)
+        answer = vocabulary.answers[number]
+        return Answer(answer, float(confidence), unknown, steps, objects, None, dict(split.read_as))
 
     def _objects(self, regions: Regions, extractor: str) -> list[SeenObject]:
-        attributes: Mapping[str, Sequence[str]] = ATTRIBUTES if extractor == SCENE else {}
+        attributes: Mapping[str, Sequence[str]] = {}
+        if extractor == SCENE and regions.features_NF.shape[1] != GRAPH_WIDTH:
+            attributes = ATTRIBUTES
         if extractor != SCENE and isinstance(self.extractor, DetectorExtractor):
             attributes = self.extractor.detector.attributes
         ends = np.cumsum([len(values) for values in attributes.values()], dtype=int)
@@ -120,15 +128,23 @@ class Predictor:
         ]
 
 
-def load(run: str | PathLike[str] | None = None) -> Predictor:
+def load(
+    run: str | PathLike[str] | None = None,
+    *,
+    embeddings: str | PathLike[str] | None = None,
+    guess: bool = False,
+) -> Predictor:
     """A run's folder. By default, or as "clevr", the model that ships in the package."""
-    return Predictor(Run.open(SHIPPED_RUN) if run is None else Run.named(run))
+    opened = Run.open(SHIPPED_RUN) if run is None else Run.named(run)
+    return Predictor(adjusted(opened, embeddings, guess))
 
 
-def _as_scene(scene: Scene | Mapping[str, Any]) -> Scene:
+def _true_regions(scene: Scene | Mapping[str, Any]) -> Regions:
     if isinstance(scene, Scene):
-        return scene
+        return scene_regions(scene)
     try:
-        return to_scene(dict(scene), "scene")
+        if isinstance(scene["objects"], Mapping):
+            return graph_regions(to_graph(dict(scene)))
+        return scene_regions(to_scene(dict(scene), "scene"))
     except KeyError as error:
         raise InputError(f"the scene has no {error}") from error

@@ -9,7 +9,7 @@ from typing import Self
 from rich import progress
 from rich.console import Console
 
-from smtvqa.errors import SKIP_ADVICE, InputError, first_few
+from smtvqa.errors import SKIP_ADVICE, first_few, refuse
 
 SECONDS_BETWEEN_LINES = 20
 
@@ -19,8 +19,8 @@ def say(message: str) -> None:
 
 
 def refuse_or_skip(problems: Sequence[str], skip: bool, things: str) -> None:
-    if problems and not skip:
-        raise InputError(first_few(problems, "\n", shown=10) + f"\n{SKIP_ADVICE}")
+    if not skip:
+        refuse(problems, SKIP_ADVICE)
     if problems:
         say(f"unusable {things}: {len(problems):,}\n" + first_few(problems, "\n", shown=10))
 

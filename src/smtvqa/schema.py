@@ -36,13 +36,27 @@ CLOSURE_TESTS = {
     "embed_mat_spa": "chain_sim_loc",
 }
 
+# The kinds of question file. Each has its own rule for scoring.
+CLEVR_KIND, GQA, VQA, TABLE = "clevr", "gqa", "vqa", "table"
+
+_SPLIT_NAMES = {
+    "train": ("train", "training"),
+    "val": ("val", "valid", "validation", "dev"),
+    "test": ("test", "testing", "eval", "evaluation"),
+}
+USUAL_SPLITS = {word: name for name, words in _SPLIT_NAMES.items() for word in words}
+
 # Starts `info.version` in generated files, whose image names are also those of the real CLEVR.
 GENERATED_VERSION = "smtvqa-"
 WORLD_MARK = "smtvqa-world"  # the key under which a rendered PNG holds that version
 
-MAX_QUESTION_CHARACTERS = 1000
+MAX_QUESTION_CHARACTERS = MAX_ANSWER_CHARACTERS = 1000
 MOST_REGIONS = 1000
 BOX_OVERHANG = 0.1  # how far beyond its picture a given box may reach, as a share of it
+
+PICTURE_SUFFIX = re.compile(r"\.(png|jpe?g|webp|avif|bmp|gif|tiff?|ppm)$", re.IGNORECASE)
+_TIGHT_MARK = re.compile(r"([;?!])(?=\w)")
+_NEEDLESS_POINT = re.compile(r"^(0|[1-9][0-9]*)\.0$")
 
 
 class Step(NamedTuple):
@@ -74,15 +88,26 @@ class Scene:
     relationships: Mapping[str, Sequence[Sequence[int]]]
 
 
+class GraphObject(NamedTuple):
+    """An object of one of GQA's scene graphs."""
+
+    name: str
+    attributes: Sequence[str]
+    relations: Sequence[tuple[str, str]]  # each with the name of its other object
+    box_4: Floats
+
+
 @dataclass(frozen=True, slots=True)
 class Example:
-    id: str  # unique within its set
+    id: str  # empty if the file gives none
     set_name: str
     image: str
     question: str
     answer: str | None = None
     program: Program | None = None
     template: str | None = None
+    place: str = ""  # in its file, for messages
+    facts: Mapping[str, Any] | None = None  # what else its benchmark's scoring needs
 
 
 class Parse(NamedTuple):
@@ -153,13 +178,13 @@ def clean_question(text: str) -> str:
     if not any(map(str.isalnum, text)):
         raise InputError("the question has no words")
     # The parser would take "cube;is" for one word.
-    return " ".join(re.sub(r"([;?!])(?=\w)", r"\1 ", text).split())
+    return " ".join(_TIGHT_MARK.sub(r"\1 ", text).split())
 
 
 def valid_text(text: str) -> str:
-    """JSON can spell half a character, which no file can then hold."""
+    """Bytes of another encoding arrive as halves of characters, and JSON can spell those too."""
     if not text.isascii() and any(unicodedata.category(c) == "Cs" for c in text):
-        raise InputError(f"{text!a} is not valid Unicode text")
+        raise InputError(f"{text[:80]!a} is not valid Unicode text. Save the file as UTF-8")
     return text
 
 
@@ -168,3 +193,10 @@ def answer_text(answer: bool | int | str) -> str:
     if isinstance(answer, bool):
         return "yes" if answer else "no"
     return str(answer)
+
+
+def answer_key(answer: str) -> str:
+    """What the spellings of one answer in a table share: Yes and yes, or 2 and 2.0, but not 02."""
+    return _NEEDLESS_POINT.sub(
+        r"\1", " ".join(unicodedata.normalize("NFC", answer).lower().split())
+    )

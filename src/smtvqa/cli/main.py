@@ -14,13 +14,17 @@ import smtvqa
 from smtvqa.cli import tables
 from smtvqa.cli.options import (
     AsJson,
+    Columns,
+    Embeddings,
     Features,
+    Guess,
     Images,
     RunFolder,
     Scenes,
     SkipUnusable,
     Source,
     SplitName,
+    named_columns,
 )
 from smtvqa.errors import InputError
 from smtvqa.presets import DEFAULT_PRESET, all_presets
@@ -43,10 +47,14 @@ def ask(
     run: Annotated[
         Path | None, Option(help="A run that reads pictures. Default: clevr, the shipped model.")
     ] = None,
+    embeddings: Embeddings = None,
+    guess: Guess = False,
     as_json: AsJson = False,
 ) -> None:
     """Answer one question about a picture."""
-    answer = smtvqa.load(run).ask(image, question)
+    answer = smtvqa.load(run, embeddings=embeddings, guess=guess).ask(image, question)
+    for new, known in answer.read_as.items():
+        say(f"reading {new!r} as {known!r}")
     if answer.unknown_words and answer.answer is not None:
         say(f"warning: the run was not trained on {', '.join(map(repr, answer.unknown_words))}")
     if as_json:
@@ -125,22 +133,26 @@ def prepare(
     features: Features = None,
     scenes: Scenes = None,
     images: Images = None,
+    column: Columns = None,
     skip_unusable: SkipUnusable = False,
+    split: Annotated[list[str] | None, Option(help="Only this split. Repeatable.")] = None,
     out: Annotated[
         Path | None, Option(help="Also write a portable copy that needs no parser.")
     ] = None,
 ) -> None:
-    """Parse questions and extract features ahead of time. Otherwise train and evaluate do it."""
-    _print_sizes(
-        smtvqa.prepare(
-            source,
-            features=features,
-            scenes=scenes,
-            images=images,
-            skip_unusable=skip_unusable,
-            out=out,
-        )
+    """Check the data, parse it and extract features. Otherwise train and evaluate do the work."""
+    sizes = smtvqa.prepare(
+        source,
+        features=features,
+        scenes=scenes,
+        images=images,
+        columns=named_columns(column),
+        skip_unusable=skip_unusable,
+        split=split or (),
+        out=out,
+        on_check=tables.print_check,
     )
+    _print_sizes(sizes)
 
 
 @app.command()
@@ -151,7 +163,16 @@ def train(
     features: Features = None,
     scenes: Scenes = None,
     images: Images = None,
+    column: Columns = None,
     skip_unusable: SkipUnusable = False,
+    split: Annotated[str | None, Option(help="The split to train on. Default: train.")] = None,
+    val_split: Annotated[
+        str | None, Option(help="Default: val, or else a tenth of the pictures.")
+    ] = None,
+    from_run: Annotated[
+        Path | None, Option("--from", help="Fine-tune this run, or clevr, the shipped model.")
+    ] = None,
+    embeddings: Embeddings = None,
     seed: Annotated[int | None, Option(help="Default: 0.")] = None,
     steps: Annotated[
         int | None, Option(help="The length of the run. Default: the preset's.")
@@ -169,7 +190,12 @@ def train(
         features=features,
         scenes=scenes,
         images=images,
+        columns=named_columns(column),
         skip_unusable=skip_unusable,
+        split=split,
+        val_split=val_split,
+        from_run=from_run,
+        embeddings=embeddings,
         seed=seed,
         steps=steps,
         settings=parse_assignments(assignments or ()),
@@ -187,9 +213,12 @@ def evaluate(
     source: Source,
     scenes: Scenes = None,
     images: Images = None,
+    column: Columns = None,
     skip_unusable: SkipUnusable = False,
     features: Features = None,
     split: SplitName = None,
+    embeddings: Embeddings = None,
+    guess: Guess = False,
     checkpoint: Annotated[str, Option(help="best or last.")] = "best",
     as_json: AsJson = False,
 ) -> None:
@@ -199,9 +228,12 @@ def evaluate(
         source,
         scenes=scenes,
         images=images,
+        columns=named_columns(column),
         skip_unusable=skip_unusable,
         features=features,
         split=split,
+        embeddings=embeddings,
+        guess=guess,
         checkpoint=checkpoint,
     )
     if as_json:
@@ -216,6 +248,7 @@ def compare(
     runs: Annotated[list[Path], Argument(help="Folders that train wrote.")],
     scenes: Scenes = None,
     images: Images = None,
+    column: Columns = None,
     skip_unusable: SkipUnusable = False,
     features: Features = None,
     split: SplitName = None,
@@ -227,6 +260,7 @@ def compare(
         runs,
         scenes=scenes,
         images=images,
+        columns=named_columns(column),
         skip_unusable=skip_unusable,
         features=features,
         split=split,
@@ -242,12 +276,17 @@ def predict(
     run: RunFolder,
     source: Source,
     out: Annotated[Path, Option(help="A new file.")],
-    format: Annotated[str, Option(help="jsonl, or clevr for one answer a line.")] = "jsonl",
+    format: Annotated[
+        str, Option(help="jsonl, or a benchmark's submission: clevr, vqa or gqa.")
+    ] = "jsonl",
     scenes: Scenes = None,
     images: Images = None,
+    column: Columns = None,
     skip_unusable: SkipUnusable = False,
     features: Features = None,
     split: SplitName = None,
+    embeddings: Embeddings = None,
+    guess: Guess = False,
 ) -> None:
     """Write a run's answers to a file. The questions need no answers."""
     records = smtvqa.predict(
@@ -257,11 +296,30 @@ def predict(
         format=format,
         scenes=scenes,
         images=images,
+        columns=named_columns(column),
         skip_unusable=skip_unusable,
         features=features,
         split=split,
+        embeddings=embeddings,
+        guess=guess,
     )
     print(f"{out}: {len(records):,} answers")
+
+
+@app.command()
+def score(
+    predictions: Annotated[Path, Argument(help="Answers in any format that predict writes.")],
+    source: Source,
+    column: Columns = None,
+    split: SplitName = None,
+    as_json: AsJson = False,
+) -> None:
+    """Score a file of answers, from any model, by the rule of the source's benchmark."""
+    result = smtvqa.score(predictions, source, columns=named_columns(column), split=split)
+    if as_json:
+        _print_json(dataclasses.asdict(result))
+    else:
+        tables.print_scores(result)
 
 
 @app.command()
@@ -276,11 +334,20 @@ def train_detector(
     size: Annotated[
         int | None, Option(help="The shorter side at which it sees pictures. Default: about 160.")
     ] = None,
+    recolor: Annotated[
+        str | None,
+        Option(
+            metavar="ATTRIBUTE",
+            help="The attribute that is a colour. The others learn to ignore it.",
+        ),
+    ] = None,
     steps: int = 2000,
     seed: int = 0,
 ) -> None:
     """Train a small detector on boxes and their attributes."""
-    scores = smtvqa.train_detector(labels, out, images=images, size=size, steps=steps, seed=seed)
+    scores = smtvqa.train_detector(
+        labels, out, images=images, size=size, recolor=recolor, steps=steps, seed=seed
+    )
     tables.print_detector_scores(scores)
     print(f"Use it with --features {out}")
 

@@ -1,6 +1,7 @@
 """Results as tables on standard output."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from textwrap import shorten
 from typing import TYPE_CHECKING
 
 from rich import box
@@ -9,11 +10,14 @@ from rich.table import Table
 from rich.text import Text
 
 if TYPE_CHECKING:
+    from smtvqa.data.check import SplitCheck
     from smtvqa.demo import DemoScores
+    from smtvqa.engine.comparison import Comparison
     from smtvqa.engine.detection.scoring import DetectorScore
-    from smtvqa.engine.evaluation import Comparison, Evaluation
-    from smtvqa.engine.scoring import Score, Spread
+    from smtvqa.engine.evaluation import Evaluation
     from smtvqa.predictor import Answer
+    from smtvqa.scoring import Scores
+    from smtvqa.scoring.figures import Score, Spread
 
 _INPUT_NOTES = {
     "scene": "Input: true scenes, not pixels.",
@@ -38,27 +42,62 @@ def print_table(
     console.print(table) if console.is_terminal else Console(width=250).print(table)
 
 
-def print_evaluation(result: "Evaluation") -> None:
+def print_scores(result: "Scores") -> None:
     whole = f"mean of {len(result.sets)} tests" if result.is_mean_of_sets else "all questions"
+    groups = {"set": result.sets, "type": result.types, **result.breakdowns}
+    if len(result.sets) == 1 and not result.is_mean_of_sets:
+        del groups["set"]
+    if len(result.templates) > 1 and result.templates != result.sets:
+        groups["template"] = result.templates
     sections = [
         [_score_row(f"{label}: {name}", score) for name, score in scores.items()]
-        for label, scores in [("set", result.sets), ("type", result.types)]
-        if len(scores) > 1 or label == "type" or result.is_mean_of_sets
+        for label, scores in groups.items()
     ]
-    if len(result.templates) > 1 and result.templates != result.sets:
-        sections.append([_score_row(f"template: {n}", s) for n, s in result.templates.items()])
     header = ("", "accuracy", "95% interval", "correct", "total")
     print_table(header, [_score_row(whole, result)], *sections)
-    print(f"\nExact match on the {result.split!r} split. {_INPUT_NOTES[result.input]}")
-    print(
-        f"Coverage: {result.coverage:.1f}% of the questions have an answer that the run can give."
-    )
-    if result.input != "scene":
-        print(f"Features: {result.extractor}")
+    print(f"\nThe {result.split!r} split, scored by {result.scoring}.")
+    for name, value in result.measures.items():
+        print(
+            f"{name.capitalize()}: {value:.2f}"
+            + (", where less is better" if name == "distribution" else "%")
+        )
     if result.declined:
         print(f"Declined, and counted as wrong: {result.declined:,}.")
+
+
+def print_evaluation(result: "Evaluation") -> None:
+    print_scores(result)
+    print(_INPUT_NOTES[result.input])
+    if result.input != "scene":
+        print(f"Features: {result.extractor}")
+    print(f"Coverage: the run's list of answers allows at most {result.coverage:.1f}%.")
     if result.skipped:
         print(f"Left out as unusable, and not in the total: {result.skipped:,}.")
+
+
+def print_check(checks: Mapping[str, "SplitCheck"]) -> None:
+    columns = [_check_cells(check) for check in checks.values()]
+    print_table(["", *checks], [[label, *(it[label] for it in columns)] for label in columns[0]])
+    print(flush=True)
+
+
+def _check_cells(check: "SplitCheck") -> dict[str, str]:
+    shared = ", ".join(f"{count:,} with {name}" for name, count in check.shared_pictures.items())
+    majority = shorten(repr(check.majority_answer), 24, placeholder="...")
+    return {
+        "questions": f"{check.questions:,}",
+        "longest question, words": f"{check.longest_question:,}",
+        "without an answer": f"{check.unanswered:,}",
+        "repeated with another answer": f"{check.contradicted:,}",
+        "different answers": f"{check.answers:,}",
+        "coverage by training answers": "" if check.coverage is None else f"{check.coverage:.1f}%",
+        "majority baseline": ""
+        if check.majority_accuracy is None
+        else f"{check.majority_accuracy:.1f}% {majority}",
+        "images": f"{check.pictures:,}",
+        "missing images": f"{check.missing_pictures:,}",
+        "images shared between splits": shared or "0",
+    }
 
 
 def answer_line(answer: "Answer") -> str:
@@ -100,7 +139,11 @@ def print_comparisons(comparisons: Sequence["Comparison"]) -> None:
     ]
     by_part = [[name, *(_spread(each[name]) for each in parts)] for name in parts[0]]
     print_table(["", *(each.name for each in comparisons)], rows, by_part)
-    print("\nMean ± standard deviation over runs.")
+    first = comparisons[0]
+    print(
+        f"\nThe {first.split!r} split, scored by {first.scoring}.\n"
+        "Mean ± standard deviation over runs."
+    )
 
 
 def _interval(score: "Score") -> str:
@@ -110,9 +153,10 @@ def _interval(score: "Score") -> str:
 def _score_row(name: str, score: "Score") -> list[str]:
     return [
         name,
-        f"{score.accuracy:.1f}",
+        # VQA gives part marks, and reports two decimals.
+        f"{score.accuracy:.{2 if isinstance(score.correct, float) else 1}f}",
         _interval(score),
-        f"{score.correct:,}",
+        f"{round(score.correct, 1):,}",
         f"{score.total:,}",
     ]
 

@@ -1,60 +1,121 @@
-"""A split's questions as a table. Their parses are cached by the files' content and the parser."""
+"""A split's questions as a table, cached by the files' content. So are their parses."""
 
+import itertools
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from smtvqa.files import cache_folder, file_digest, short_hash, write_file
+from smtvqa.errors import InputError
+from smtvqa.files import cache_folder, file_digests, replacing, short_hash
 from smtvqa.progress import Progress, say
-from smtvqa.readers.clevr_questions import read_questions
-from smtvqa.schema import Example
+from smtvqa.readers import questions as readers
+from smtvqa.readers.questions.file import Notes, QuestionFile
+from smtvqa.readers.questions.table import embedded_pictures
+from smtvqa.schema import CLEVR_KIND, GQA, TABLE, VQA, Example
 from smtvqa.text.parser import parse_in_blocks
 from smtvqa.text.parser_model import parser_identity
 
-PARSE_COLUMNS = pa.schema(
-    {"words": pa.list_(pa.string()), "tags": pa.list_(pa.string()), "heads": pa.list_(pa.int16())}
-)
-_CACHE_FORMAT = 1
+_TEXT, _TEXTS = pa.string(), pa.list_(pa.string())
+PARSE_COLUMNS = pa.schema({"words": _TEXTS, "tags": _TEXTS, "heads": pa.list_(pa.int16())})
+_FACTS = {
+    CLEVR_KIND: {},
+    TABLE: {"type": _TEXT},
+    VQA: {"references": _TEXTS, "answer_type": _TEXT, "question_type": _TEXT},
+    GQA: dict.fromkeys(("structural", "semantic", "detailed", "group"), _TEXT)
+    | {"balanced": pa.bool_(), "steps": pa.int32(), "word_count": pa.int32(), "entailed": _TEXTS},
+}
+_CACHE_FORMAT = 2
+_QUESTIONS_PER_CHUNK = 20_000
 
 
-class QuestionFiles:
+class Questions:
     """Parsing takes minutes, so it waits until the images are known to be there."""
 
-    def __init__(self, paths: Mapping[str, Path]) -> None:
-        self.digests = [(set_name, file_digest(path)) for set_name, path in paths.items()]
-        first, *others = paths.values()
+    def __init__(self, files: Sequence[QuestionFile]) -> None:
+        self.files, self.kind = files, files[0].kind
+        first, *others = (file.path for file in files)
         self.label = first.parent.resolve().name if others else first.name
-        key = short_hash(self.digests, _CACHE_FORMAT, parser_identity())
-        self._cached = cache_folder() / "questions" / f"{key}.parquet"
-        self._table = self._from_cache() or _read(paths)
-        self.images: list[str] = self._table["image"].to_pylist()
-        # Each file, with its `info.version` and the images of its questions.
-        self.files, start = [], 0
-        about = json.loads(self._table.schema.metadata[b"files"])
-        for path, (version, count) in zip(paths.values(), about, strict=True):
-            self.files.append((path, version, self.images[start : start + count]))
-            start += count
+        self.digests = list(map(_content, files))
+        about = [(file.set_name, file.kind) for file in files]
+        self._key = short_hash(self.digests, about, _CACHE_FORMAT, embedded_pictures().absolute())
+        self.problems: list[str] = []  # with rows that are not in the table
+        self.table = _cached(self._key) or self._read()
+        self.versions, counts = json.loads(self.table.schema.metadata[b"files"])
+        self._ends = np.cumsum(counts)
+        self.images: list[str] = sorted(pc.unique(self.table["image"]).to_pylist())
+
+    def where(self, row: int) -> str:
+        file = self.files[int(np.searchsorted(self._ends, row, side="right"))]
+        return f"{file.path}, {self.table['place'][row]}"
+
+    def images_by_file(self) -> Iterable[tuple[Path, str | None, list[str]]]:
+        """With each file's `info.version`."""
+        spans = itertools.pairwise([0, *self._ends])
+        for file, version, (start, end) in zip(self.files, self.versions, spans, strict=True):
+            yield file.path, version, pc.unique(self.table["image"][start:end]).to_pylist()
 
     def parsed(self) -> pa.Table:
-        if "words" not in self._table.column_names:
+        key = short_hash(self._key, parser_identity())
+        if (parses := _cached(key)) is None:
             say(f"preparing {self.label}")
-            self._table = with_parses(self._table)
-            pq.write_table(self._table, content := pa.BufferOutputStream(), compression="zstd")
-            self._cached.parent.mkdir(parents=True, exist_ok=True)
-            write_file(self._cached, content.getvalue().to_pybytes())
-        return self._table.replace_schema_metadata()
+            _store(key, parses := parse_columns(self.table))
+        return beside(self.table.drop_columns("place"), parses)
 
-    def _from_cache(self) -> pa.Table | None:
-        with suppress(OSError, ValueError):
-            return pq.read_table(self._cached)
-        return None
+    def _read(self) -> pa.Table:
+        chunks, versions, counts = [question_table([], self.kind)], [], []
+        with Progress(f"reading {self.label}", None) as progress:
+            for file in self.files:
+                examples = readers.read(file, notes := Notes(self.problems))
+                counts.append(0)
+                while some := list(itertools.islice(examples, _QUESTIONS_PER_CHUNK)):
+                    chunks.append(question_table(some, self.kind))
+                    counts[-1] += len(some)
+                    progress.advance(len(some))
+                versions.append(notes.version)
+        self.table, self._ends = pa.concat_tables(chunks), np.cumsum(counts)
+        if not len(self.table) and not self.problems:
+            raise InputError(f"{self.files[0].path} has no questions")
+        table = self._with_unique_ids().replace_schema_metadata(
+            {"files": json.dumps([versions, counts])}
+        )
+        if not self.problems:
+            _store(self._key, table)
+        return table
+
+    def _with_unique_ids(self) -> pa.Table:
+        """GQA and VQA are scored by id. Elsewhere a question's place can stand in for it."""
+        table, first = self.table, self.files[0]
+        within_files = np.arange(len(table))
+        if self.kind == CLEVR_KIND:  # each file is a set of its own
+            within_files -= np.repeat([0, *self._ends[:-1]], np.diff([0, *self._ends]))
+        places = pa.array(within_files).cast(_TEXT)
+        ids = pc.if_else(pc.equal(table["id"], ""), places, table["id"])
+        names = (
+            pc.binary_join_element_wise(table["set"], ids, "\0") if self.kind == CLEVR_KIND else ids
+        )
+        order = pc.sort_indices(names).to_numpy()
+        in_order = names.take(order)
+        repeats = np.flatnonzero(pc.equal(in_order[1:], in_order[:-1]).to_numpy())
+        if len(repeats) and self.kind in (GQA, VQA):
+            self.problems += [
+                f"{self.where(order[n + 1])}: the id {in_order[n]} is also at "
+                + self.where(order[n])
+                for n in repeats
+            ]
+        elif len(repeats):
+            name = first.columns.get("id", "question_index")
+            say(f"{first.path}: {name} repeats, so each question's id is its place in the file")
+            ids = places
+        return table.set_column(0, "id", ids)
 
 
-def question_table(examples: Sequence[Example]) -> pa.Table:
+def question_table(examples: Sequence[Example], kind: str = CLEVR_KIND) -> pa.Table:
     texts = {
         "id": [example.id for example in examples],
         "set": [example.set_name for example in examples],
@@ -63,27 +124,51 @@ def question_table(examples: Sequence[Example]) -> pa.Table:
         "answer": [example.answer for example in examples],
         "last_function": [e.program[-1].function if e.program else None for e in examples],
         "template": [example.template for example in examples],
+        "place": [example.place for example in examples],
     }
-    return pa.table({name: pa.array(values, pa.string()) for name, values in texts.items()})
+    columns = {name: pa.array(values, _TEXT) for name, values in texts.items()}
+    for name, type in _FACTS[kind].items():
+        columns[name] = pa.array(
+            [it.facts.get(name) if it.facts else None for it in examples], type
+        )
+    return pa.table(columns)
 
 
-def with_parses(table: pa.Table) -> pa.Table:
-    questions = table["question"].to_pylist()
-    distinct = sorted(set(questions), key=lambda text: (len(text), text))
+def parse_columns(table: pa.Table) -> pa.Table:
+    distinct = pc.unique(table["question"])
+    by_length = pa.table({"length": pc.utf8_length(distinct), "text": distinct})
+    distinct = by_length.sort_by([("length", "ascending"), ("text", "ascending")])["text"]
     blocks = []
     with Progress("parsing", len(distinct)) as progress:
-        for parses in parse_in_blocks(distinct):
+        for parses in parse_in_blocks(distinct.to_pylist()):
             blocks.append(pa.table(list(zip(*parses, strict=True)), schema=PARSE_COLUMNS))
             progress.advance(len(parses))
-    place = {text: row for row, text in enumerate(distinct)}
-    parses = pa.concat_tables(blocks).take([place[text] for text in questions])
-    for name in PARSE_COLUMNS.names:
-        table = table.append_column(name, parses[name])
-    return table
+    return pa.concat_tables(blocks).take(pc.index_in(table["question"], distinct.combine_chunks()))
 
 
-def _read(paths: Mapping[str, Path]) -> pa.Table:
-    files = [read_questions(path, set_name) for set_name, path in paths.items()]
-    about = json.dumps([(file.version, len(file.examples)) for file in files])
-    table = question_table([example for file in files for example in file.examples])
-    return table.replace_schema_metadata({"files": about})
+def beside(left: pa.Table, right: pa.Table) -> pa.Table:
+    return pa.table([*left.columns, *right.columns], [*left.column_names, *right.column_names])
+
+
+def _content(file: QuestionFile) -> tuple[object, ...]:
+    """Runs store a hash of this, so it holds nothing that a release changes."""
+    digests = file_digests(filter(None, [file.path, file.annotations]))
+    if file.kind == CLEVR_KIND:
+        return file.set_name, *digests
+    return *digests, sorted(file.columns.items()), file.part
+
+
+def _cached(key: str) -> pa.Table | None:
+    with suppress(OSError, ValueError):
+        return pq.read_table(_cache_file(key))
+    return None
+
+
+def _store(key: str, table: pa.Table) -> None:
+    _cache_file(key).parent.mkdir(parents=True, exist_ok=True)
+    with replacing(_cache_file(key)) as file:
+        pq.write_table(table, file, compression="zstd")
+
+
+def _cache_file(key: str) -> Path:
+    return cache_folder() / "questions" / f"{key}.parquet"

@@ -6,9 +6,8 @@ from pathlib import Path
 from typing import Self
 
 from smtvqa.errors import InputError
-from smtvqa.progress import say
 from smtvqa.vision.choice import named_extractor, names_extractor
-from smtvqa.vision.extractor import CLEVR, FILE_PREFIX, SCENE, Extractor
+from smtvqa.vision.extractor import FILE_PREFIX, SCENE, Extractor
 
 
 @dataclass(frozen=True)
@@ -54,13 +53,6 @@ class Sight:
 
     def through(self, extractor: Extractor) -> Self:
         return replace(self, identity=extractor.identity, extractor=extractor)
-
-    def for_new_data(self) -> Self:
-        """Where there is no run whose extractor could be the default."""
-        if self.identity or not self.images:
-            return self
-        say("using --features clevr, our detector. For other pictures than CLEVR's, try hf:MODEL")
-        return self.through(named_extractor(CLEVR))
 
     @property
     def noun(self) -> str:

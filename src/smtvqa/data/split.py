@@ -1,25 +1,29 @@
 """One prepared split: parsed questions in Parquet, and regions in float16 memory maps."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
-from smtvqa.data.questions import PARSE_COLUMNS, question_table, with_parses
+from smtvqa.data.questions import PARSE_COLUMNS, beside, parse_columns, question_table
 from smtvqa.data.regions import RegionStore
 from smtvqa.errors import InputError, first_few
 from smtvqa.files import read_json, write_json
-from smtvqa.schema import Example, Ints, Parses, Regions
+from smtvqa.schema import CLEVR_KIND, Example, Ints, Parses, Regions
+from smtvqa.scoring import RULES
+from smtvqa.scoring.rule import Rule
 from smtvqa.text.parser_model import parser_identity
 
 PREPARED_FORMAT = 1
+_LEFT_OUT = "left_out.parquet"
 
 
 @dataclass(frozen=True)
@@ -28,7 +32,7 @@ class Provenance:
     fingerprint: str  # of the source's content
     parser: str
     extractor: str
-    skipped: int = 0  # questions that were left out for want of regions
+    kind: str = CLEVR_KIND
 
 
 @dataclass(frozen=True)
@@ -38,6 +42,8 @@ class Split:
     provenance: Provenance
     questions: pa.Table
     regions: RegionStore
+    left_out: pa.Table | None = None  # the unusable questions, each with its `row` among all
+    read_as: Mapping[str, str] = field(default_factory=dict)  # known words in place of new ones
 
     @classmethod
     def build(
@@ -49,19 +55,26 @@ class Split:
         fingerprint: str,
         extractor: str,
     ) -> Self:
+        table = question_table(examples)
         return cls.joined(
             Provenance(source, fingerprint, parser_identity(), extractor),
-            with_parses(question_table(examples)),
+            beside(table, parse_columns(table)),
             RegionStore.of(regions.values()),
             {image: row for row, image in enumerate(regions)},
         )
 
     @classmethod
     def joined(
-        cls, provenance: Provenance, parsed: pa.Table, regions: RegionStore, rows: Mapping[str, int]
+        cls,
+        provenance: Provenance,
+        parsed: pa.Table,
+        regions: RegionStore,
+        rows: Mapping[str, int],
+        left_out: pa.Table | None = None,
     ) -> Self:
-        image_rows = pa.array([rows[image] for image in parsed["image"].to_pylist()], pa.int32())
-        return cls(provenance, parsed.append_column("image_row", image_rows), regions)
+        places = pc.index_in(parsed["image"], pa.array(list(rows), pa.string()))
+        image_rows = pa.array(list(rows.values()), pa.int32()).take(places)
+        return cls(provenance, parsed.append_column("image_row", image_rows), regions, left_out)
 
     def save(self, folder: Path) -> None:
         folder.mkdir(exist_ok=True)
@@ -70,6 +83,8 @@ class Split:
         questions = self.questions.drop_columns("image_row")
         questions = questions.append_column("image_row", pa.array(new_rows[self.image_rows]))
         pq.write_table(questions, folder / "questions.parquet", compression="zstd")
+        if self.left_out is not None:
+            pq.write_table(self.left_out, folder / _LEFT_OUT, compression="zstd")
         self.regions.save(folder, self.pictures)
         about = {"format": PREPARED_FORMAT, **dataclasses.asdict(self.provenance)}
         write_json(folder / "split.json", about)
@@ -83,19 +98,55 @@ class Split:
                     f"{folder} has format {found}, not {PREPARED_FORMAT}: prepare again"
                 )
             questions = pq.read_table(folder / "questions.parquet")
-            return cls(Provenance(**about), questions, RegionStore.load(folder))
+            left_out = pq.read_table(folder / _LEFT_OUT) if (folder / _LEFT_OUT).exists() else None
+            return cls(Provenance(**about), questions, RegionStore.load(folder), left_out)
         except (AttributeError, EOFError, KeyError, OSError, TypeError, ValueError) as error:
             raise InputError(f"{folder}: the prepared data is damaged ({error})") from error
 
     def __len__(self) -> int:
         return self.questions.num_rows
 
+    @property
+    def rule(self) -> Rule:
+        return RULES[self.provenance.kind]
+
+    def words_among(self, wanted: Collection[str]) -> list[list[str]]:
+        """For each question, those of its words."""
+        found: list[list[str]] = [[] for _ in range(len(self))]
+        if wanted:
+            words = self.questions["words"].combine_chunks()
+            is_wanted = pc.is_in(words.flatten(), pa.array(list(wanted)))
+            rows = words.value_parent_indices().filter(is_wanted).to_pylist()
+            for row, word in zip(rows, words.flatten().filter(is_wanted).to_pylist(), strict=True):
+                found[row].append(word)
+        return found
+
     def column(self, name: str) -> list[Any]:
         return self.questions[name].to_pylist()
 
     def take(self, rows: Ints | NDArray[np.bool_]) -> Self:
         places = np.arange(len(self))[rows]
-        return dataclasses.replace(self, questions=self.questions.take(places))
+        return dataclasses.replace(self, questions=self.questions.take(places), left_out=None)
+
+    @property
+    def skipped(self) -> int:
+        return 0 if self.left_out is None else len(self.left_out)
+
+    @property
+    def kept_rows(self) -> Ints:
+        """Each question's row in `with_left_out`."""
+        lost = [] if self.left_out is None else self.left_out["row"].to_numpy()
+        return np.delete(np.arange(len(self) + self.skipped), lost)
+
+    def with_left_out(self) -> pa.Table:
+        """All of the source's questions, in its order."""
+        kept = self.questions.drop_columns("image_row")
+        if self.left_out is None:
+            return kept
+        both = pa.concat_tables(
+            [kept.append_column("row", pa.array(self.kept_rows)), self.left_out]
+        )
+        return both.sort_by("row").drop_columns("row")
 
     def answered(self) -> Self:
         """The split itself, once it is known that every question has an answer."""
@@ -133,6 +184,6 @@ class Split:
             words.indices.to_numpy(),
             tags.indices.to_numpy(),
             heads.flatten().to_numpy() + np.repeat(starts[:-1], lengths),
-            words.dictionary.to_pylist(),
+            [self.read_as.get(word, word) for word in words.dictionary.to_pylist()],
             tags.dictionary.to_pylist(),
         )

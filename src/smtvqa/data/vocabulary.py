@@ -1,22 +1,27 @@
 """What a run learns from its training split before the first step."""
 
 import unicodedata
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from smtvqa.batch import Sizes
+from smtvqa.data.answers import answer_list
 from smtvqa.data.split import Split
 from smtvqa.errors import InputError
 from smtvqa.files import read_json, write_file, write_json
+from smtvqa.schema import answer_key
 from smtvqa.text.phrases import usual_roles
 from smtvqa.text.tokenizer import WordTokenizer
 from smtvqa.vision.extractor import is_generic
 
 UNKNOWN_TAG = "<unknown>"
 REGIONS_FOR_MEAN, SPREAD_FLOOR = 100_000, 0.1
+_ASKS_FOR_A_COUNT, _STRAY_SHARE = r"\b(many|count|(number|amount|quantity) of)\b", 0.05
 
 
 @dataclass(frozen=True)
@@ -27,40 +32,67 @@ class Vocabulary:
     answers: list[str]
     feature_mean: list[float]
     feature_scale: list[float] | None = None  # only for generic features
+    counts: list[str] | None = None  # the answers that can be counts. None means every numeral
+    numerals_may_name: bool = False
 
     @classmethod
-    def learn(cls, train: Split, most_tokens: int) -> Self:
-        parses = train.parses
-        word_counts = dict(zip(parses.word_list, np.bincount(parses.words_W).tolist(), strict=True))
+    def learn(cls, train: Split, most_tokens: int, most_answers: int | None = None) -> Self:
         mean_F, spread_F = train.regions.mean_and_spread(train.pictures, REGIONS_FOR_MEAN)
         # The floor keeps a feature that hardly varies from being blown up into noise.
         scale_F = 1 / (spread_F + SPREAD_FLOOR * spread_F.mean() + 1e-6)
+        answers = answer_list(train.questions["answer"], train.rule, most_answers)
+        counts = _counts_among(answers, train)
         return cls(
-            WordTokenizer.learn(word_counts, most_tokens),
-            [UNKNOWN_TAG, *sorted(parses.tag_list)],
-            usual_roles(parses),
-            sorted(set(train.column("answer"))),
+            WordTokenizer.learn(_word_counts(train), most_tokens),
+            [UNKNOWN_TAG, *sorted(train.parses.tag_list)],
+            usual_roles(train.parses),
+            answers,
             mean_F.tolist(),
             scale_F.tolist() if is_generic(train.provenance.extractor) else None,
+            counts,
+            numerals_may_name=_has_named_numbers(train, counts),
+        )
+
+    def grown(self, train: Split, most_tokens: int, most_answers: int) -> Self:
+        """With the split's new words, tags and answers after the old ones."""
+        new_words = {word: n for word, n in _word_counts(train).items() if word not in self.roles}
+        known = set(map(train.rule.key, self.answers))
+        answers = answer_list(train.questions["answer"], train.rule, most_answers)
+        new_answers = [answer for answer in answers if train.rule.key(answer) not in known]
+        counts = [
+            it for it, n in zip(self.answers, self.sizes.numerals, strict=True) if n is not None
+        ]
+        return replace(
+            self,
+            tokenizer=self.tokenizer.with_words(new_words, most_tokens),
+            tags=[*self.tags, *sorted(set(train.parses.tag_list) - set(self.tags))],
+            roles=usual_roles(train.parses) | self.roles,
+            answers=self.answers + new_answers,
+            counts=counts + _counts_among(new_answers, train),
         )
 
     @property
     def sizes(self) -> Sizes:
+        counts = set(self.answers if self.counts is None else self.counts)
         return Sizes(
             tokens=len(self.tokenizer),
             tags=len(self.tags),
             answers=len(self.answers),
             features=len(self.feature_mean),
-            numerals=tuple(int(a) if a.isdecimal() and len(a) < 9 else None for a in self.answers),
+            numerals=tuple(_number(it) if it in counts else None for it in self.answers),
             generic=self.feature_scale is not None,
+            numerals_may_name=self.numerals_may_name,
         )
 
     def unknown_words(self, split: Split) -> list[list[str]]:
         """For each question, its words that training never had."""
-        new = {w for w in split.parses.word_list if w not in self.roles and not _is_mark(w)}
-        if not new:
-            return [[] for _ in range(len(split))]
-        return [[word for word in words if word in new] for words in split.column("words")]
+        return split.words_among(
+            {
+                word
+                for word in split.parses.word_list
+                if word not in self.roles and not _is_mark(word)
+            }
+        )
 
     def save(self, folder: Path) -> None:
         write_file(folder / "tokenizer.json", self.tokenizer.to_json().encode())
@@ -77,6 +109,29 @@ class Vocabulary:
             return vocabulary
         except Exception as error:  # tokenizers raises nothing narrower
             raise InputError(f"{folder}: the run's vocabulary is damaged ({error})") from error
+
+
+def _word_counts(split: Split) -> dict[str, int]:
+    parses = split.parses
+    return dict(zip(parses.word_list, np.bincount(parses.words_W).tolist(), strict=True))
+
+
+def _number(answer: str) -> int | None:
+    return int(key) if (key := answer_key(answer)).isdecimal() and len(key) < 9 else None
+
+
+def _counts_among(answers: list[str], train: Split) -> list[str]:
+    """Not a code such as 007, nor a number such as 1999, which is more than a picture's regions."""
+    possible = set(map(str, range(train.region_counts.max() + 1)))
+    return [answer for answer in answers if answer_key(answer) in possible]
+
+
+def _has_named_numbers(train: Split, counts: list[str]) -> bool:
+    """Whether questions that ask for no count have such answers."""
+    is_numeral = pc.is_in(train.questions["answer"], pa.array(counts, pa.string()))
+    asked = train.questions["question"].filter(is_numeral)
+    counting = pc.match_substring_regex(asked, _ASKS_FOR_A_COUNT, ignore_case=True)
+    return len(asked.filter(counting)) < (1 - _STRAY_SHARE) * len(asked)
 
 
 def _is_mark(word: str) -> bool:

@@ -1,5 +1,6 @@
 """Opens a source in the way that a run sees, and refuses features that it was not trained on."""
 
+from collections.abc import Mapping
 from os import PathLike
 
 from smtvqa.data.sight import Sight
@@ -9,8 +10,10 @@ from smtvqa.errors import InputError
 from smtvqa.vision.extractor import SCENE, input_kind
 
 
-def source_for(run: Run, path: str | PathLike[str], sight: Sight) -> Source:
-    source = Source(path, sight)
+def source_for(
+    run: Run, path: str | PathLike[str], sight: Sight, columns: Mapping[str, str] | None = None
+) -> Source:
+    source = Source(path, sight, columns)
     if source.is_prepared:  # `run.encode` checks each split
         return source
     if sight.identity is None:
@@ -21,6 +24,6 @@ def source_for(run: Run, path: str | PathLike[str], sight: Sight) -> Source:
                 "Name the feature files of these questions with --features."
             )
         if kind != SCENE or sight.images or (run.reads_pictures and source.has_pictures):
-            source = Source(path, sight.through(run.picture_extractor()))
+            source.sight = sight.through(run.picture_extractor())
     run.require_extractor(source.sight.identity or SCENE, str(path))  # before any long work
     return source

@@ -30,6 +30,8 @@ class TrainSettings(Settings):
     curriculum: tuple[tuple[float, float], ...] = ()
     sort_window: int = setting(1, least=1)  # batches that are drawn together and sorted by size
     most_tokens: int = setting(8000, least=256, most=1_000_000)
+    most_answers: int = setting(3129, least=1, most=1_000_000)  # the usual number for VQA v2
+    embeddings: str = ""  # with these, a word that training never had is read as its nearest
     precision: str = setting("auto", choices=("auto", "float32", "bfloat16"))
     threads: int = setting(0, most=1024)  # on a CPU; 0 leaves the number to PyTorch
     workers: int = setting(0, most=256)  # processes that cut batches ahead of time

@@ -3,7 +3,8 @@
 import importlib.metadata
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from os import PathLike
 from pathlib import Path
 from typing import Any, Self
@@ -22,6 +23,7 @@ from smtvqa.errors import InputError, unknown_name
 from smtvqa.files import read_json, write_file, write_json
 from smtvqa.models import MODELS, Model
 from smtvqa.progress import say
+from smtvqa.text.neighbours import Neighbours
 from smtvqa.vision.choice import stored_extractor
 from smtvqa.vision.detector.extractor import DetectorExtractor
 from smtvqa.vision.extractor import (
@@ -48,6 +50,7 @@ class Run:
     parser: str
     extractor: str
     data: Mapping[str, Any]  # what it was trained and validated on
+    started_from: Mapping[str, str] | None = None  # the name and the digest of a run's weights
 
     def save(self, folder: Path) -> None:
         self.vocabulary.save(folder)
@@ -59,6 +62,7 @@ class Run:
             "parser": self.parser,
             "extractor": self.extractor,
             "data": self.data,
+            "started_from": self.started_from,
             "made_with": {"smtvqa": _own_version(), "torch": torch.__version__},
         }
         write_json(folder / ABOUT, about)
@@ -76,7 +80,7 @@ class Run:
             recipe = Recipe.from_values(about["preset"], about["model"], about["settings"])
             keys = ("source", "fingerprint", "questions")
             data = {name: {k: about["data"][name][k] for k in keys} for name in ("train", "val")}
-            identity = (about["parser"], about["extractor"], data)
+            identity = (about["parser"], about["extractor"], data, about.get("started_from"))
         except InputError as error:
             raise InputError(f"{path}: {error}") from error
         except (KeyError, TypeError) as error:
@@ -169,6 +173,16 @@ class Run:
                 f"{self.name} was trained on features from {self.extractor!r}, and those from "
                 f"{made.extractor!r} are another extractor's: {difference}"
             )
+
+    @cached_property
+    def neighbours(self) -> Neighbours | None:
+        embeddings = self.recipe.training.embeddings
+        return Neighbours(embeddings, self.vocabulary.roles) if embeddings else None
+
+    def with_stand_ins(self, split: Split) -> Split:
+        if self.neighbours is None:
+            return split
+        return replace(split, read_as=self.neighbours.of(split.parses.word_list))
 
     def encode(self, split: Split) -> EncodedSplit:
         self.require_fit(split)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
-import torch.nn.functional as F
+from torch import Tensor
 
 from smtvqa.batch import Batch
 from smtvqa.data.batches import batches
@@ -32,9 +32,9 @@ from smtvqa.files import write_file
 from smtvqa.hardware import best_device, choose_precision, reuse_freed_memory
 from smtvqa.progress import Progress, say
 from smtvqa.schema import Ints
+from smtvqa.scoring.rule import Credits
 
 SECONDS_BETWEEN_CHECKPOINTS = 300
-NO_SUCH_ANSWER = -1
 
 
 @dataclass
@@ -54,10 +54,10 @@ class Trainer:
         self.run, self.settings = run, run.recipe.training
         settings = self.settings
         self.total_steps = settings.total_steps(len(train))
-        self._train, self._train_answers = run.encode(train), _answer_numbers(run, train)
+        self._train, self._train_credits = run.encode(train), _credits(run, train)
         self._validate_every = math.ceil(self.total_steps / settings.validations)
-        val = self._affordable_part(val)
-        self._val, self._val_answers = run.encode(val), _answer_numbers(run, val)
+        val = run.with_stand_ins(self._affordable_part(val))
+        self._val, self._val_credits = run.encode(val), _credits(run, val)
         self._sampler = Sampler(
             self._train,
             steps=self.total_steps,
@@ -103,10 +103,14 @@ class Trainer:
             self._batches = batches(self._train, self._sampler, steps, self.settings.workers)
         rows, batch = next(self._batches)
         self.model.progress = self.place.step / self.total_steps
-        answers_B = torch.from_numpy(self._train_answers[rows]).to(self.device)
+        credits = self._train_credits
+        answers_BK, marks_BK = (
+            torch.from_numpy(it[rows]).to(self.device)
+            for it in (credits.answers_QK, credits.marks_QK)
+        )
         with torch.autocast(self.device.type, torch.bfloat16, enabled=self.precision == "bfloat16"):
             output = self.model(batch.to(self.device))
-        losses = {"answer": F.cross_entropy(output.logits_BA.float(), answers_B), **output.losses}
+        losses = {"answer": answer_loss(output.logits_BA, answers_BK, marks_BK), **output.losses}
         stacked = torch.stack(list(losses.values()))
         self.model.zero_grad()
         stacked.sum().backward()  # Eq. 9
@@ -173,7 +177,7 @@ class Trainer:
 
     def _val_accuracy(self) -> float:
         answers, _ = likeliest_answers(self.model, self._val, self.settings.batch_size)
-        return 100 * float(np.mean(answers == self._val_answers))
+        return 100 * float(self._val_credits.earned(answers).mean())
 
     def _choose(self, accuracy: float) -> None:
         self.place.best_step, self.place.best_accuracy = self.place.step, accuracy
@@ -182,11 +186,19 @@ class Trainer:
 
     def _affordable_part(self, val: Split) -> Split:
         """A fixed sample, no larger than what is trained on between two validations."""
+        if len(scored := val.rule.scored(val.questions)):
+            val = val.take(scored)
         between = self._validate_every * self.settings.batch_size
         size = min(self.settings.validation_questions, between)
         return val.take(np.sort(np.random.default_rng(0).permutation(len(val))[:size]))
 
 
-def _answer_numbers(run: Run, split: Split) -> Ints:
-    numbers = {answer: number for number, answer in enumerate(run.vocabulary.answers)}
-    return np.array([numbers.get(a, NO_SUCH_ANSWER) for a in split.column("answer")], np.int64)
+def answer_loss(logits_BA: Tensor, answers_BK: Tensor, marks_BK: Tensor) -> Tensor:
+    """Cross-entropy with each answer's share of the marks. Without any, a question adds 0."""
+    shares_BK = marks_BK.float() / marks_BK.float().sum(dim=1, keepdim=True).clamp(min=1e-6)
+    logs_BK = logits_BA.float().log_softmax(dim=1).gather(1, answers_BK.long().clamp(min=0))
+    return -(shares_BK * logs_BK).sum() / len(logits_BA)
+
+
+def _credits(run: Run, split: Split) -> Credits:
+    return split.rule.credits(split.questions, run.vocabulary.answers)

@@ -1,36 +1,32 @@
 """`train`: from a source and a preset to a run folder."""
 
 import shutil
-import signal
-import threading
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from os import PathLike
+from os import PathLike, fspath
 from pathlib import Path
 from typing import Any
 
-import filelock
-import numpy as np
 import torch
 
 from smtvqa.data.sight import Sight
 from smtvqa.data.source import Source
 from smtvqa.data.split import Split
+from smtvqa.data.training_splits import training_splits
 from smtvqa.data.vocabulary import Vocabulary
+from smtvqa.engine.fine_tuning import inherit_weights, recipe_from
+from smtvqa.engine.guards import deferred_interrupts, sole_writer
 from smtvqa.engine.matching import source_for
 from smtvqa.engine.recipe import Recipe
-from smtvqa.engine.run import Run
+from smtvqa.engine.run import CHECKPOINTS, Run
 from smtvqa.engine.trainer import Trainer
 from smtvqa.errors import InputError
-from smtvqa.files import new_folder, require_unused
+from smtvqa.files import file_digest, new_folder, require_unused
 from smtvqa.hardware import cpu_threads
 from smtvqa.presets import DEFAULT_PRESET
 from smtvqa.progress import say
-from smtvqa.readers.layouts import WHOLE_FILE
-from smtvqa.vision.extractor import DETECTOR_FILE
-
-VALIDATION_SHARE = 0.1
+from smtvqa.text.neighbours import Neighbours, from_anywhere
+from smtvqa.vision.extractor import DETECTOR_FILE, DIGEST_LETTERS
 
 
 @dataclass(frozen=True)
@@ -50,55 +46,99 @@ def train(
     features: str | PathLike[str] | None = None,
     scenes: str | PathLike[str] | None = None,
     images: str | PathLike[str] | None = None,
+    columns: Mapping[str, str] | None = None,
     skip_unusable: bool = False,
+    split: str | None = None,
+    val_split: str | None = None,
     seed: int | None = None,
     steps: int | None = None,
+    embeddings: str | PathLike[str] | None = None,
     settings: Mapping[str, Any] | None = None,
     resume: bool = False,
+    from_run: str | PathLike[str] | None = None,
 ) -> Trained:
-    """Train a model into the new folder `out`, or with `resume` continue the run that is there."""
+    """Train a model into the new folder `out`, or with `resume` continue the run that is there.
+
+    With `from_run` it starts from that run's weights, and learns new words and answers.
+    """
     out = Path(out)
-    overrides = _overrides(settings or {}, seed=seed, steps=steps)
+    overrides = _overrides(settings or {}, seed=seed, steps=steps, embeddings=embeddings)
     stored = Run.open(out) if resume else None
     if stored is None:
         require_unused(out, "Choose another folder, or continue its run with --resume.")
-    if stored is not None and preset is None:
-        recipe = stored.recipe.overridden(overrides)
-    else:
-        recipe = Recipe.from_preset(preset or DEFAULT_PRESET).overridden(overrides)
-    if stored is not None:
-        _require_same_recipe(stored, recipe)
+    parent = Run.named(from_run) if from_run else None
+    recipe = _recipe(preset, overrides, stored, parent)
 
-    sight = Sight.of(features, scenes, images, skip_unusable)
-    opened = source_for(stored, source, sight) if stored else Source(source, sight.for_new_data())
-    train_split, val_split = _splits(opened)
-    if not train_split.region_counts.any():
-        raise InputError(
-            f"{source}: {train_split.provenance.extractor} gives no picture any region"
-        )
-    data = {"train": _identity(train_split), "val": _identity(val_split)}
+    sight, earlier = Sight.of(features, scenes, images, skip_unusable), stored or parent
+    opened = (
+        source_for(earlier, source, sight, columns) if earlier else Source(source, sight, columns)
+    )
+    train_data, val_data = training_splits(opened, split, val_split, chooses_features=not earlier)
+    data = {"train": _identity(train_data), "val": _identity(val_data)}
     with torch.random.fork_rng():  # the seed is the run's, not the caller's
         if stored is None:
-            vocabulary = Vocabulary.learn(train_split, recipe.training.most_tokens)
-            made_by = train_split.provenance
-            run = Run(out, recipe, vocabulary, made_by.parser, made_by.extractor, data)
-            trainer = Trainer(run, train_split, val_split)
+            trainer = Trainer(_new_run(out, recipe, train_data, data, parent), train_data, val_data)
+            if parent:
+                inherit_weights(trainer.model, trainer.run, parent)
+            detector = opened.detector_file or (parent.folder / DETECTOR_FILE if parent else None)
             with new_folder(out) as folder:
-                run.save(folder)
-                if opened.detector_file:
-                    shutil.copyfile(opened.detector_file, folder / DETECTOR_FILE)
+                trainer.run.save(folder)
+                if detector and detector.is_file():
+                    shutil.copyfile(detector, folder / DETECTOR_FILE)
                 trainer.save(folder)
         else:
-            stored.require_parser(train_split.provenance.parser)
+            stored.require_parser(train_data.provenance.parser)
             _require_same_data(stored, data)
-            trainer = Trainer(replace(stored, recipe=recipe), train_split, val_split)
-        with _sole_writer(out):
+            trainer = Trainer(replace(stored, recipe=recipe), train_data, val_data)
+        with sole_writer(out):
             if stored is not None:
                 trainer.restore()
                 say(f"resuming from step {trainer.place.step}")
             _fit(trainer)
     place = trainer.place
     return Trained(out, place.step, place.seconds, place.best_step, place.best_accuracy)
+
+
+def _recipe(
+    preset: str | None, overrides: Mapping[str, Any], stored: Run | None, parent: Run | None
+) -> Recipe:
+    if (
+        stored
+        and parent
+        and (stored.started_from or {}).get("weights") != _origin(parent)["weights"]
+    ):
+        raise InputError(f"cannot resume {stored.folder}: it did not start from {parent.name}")
+    if stored and (preset is None or (stored.started_from and preset == stored.recipe.preset)):
+        recipe = stored.recipe.overridden(overrides)
+    elif parent:
+        recipe = recipe_from(parent, preset, overrides)
+    else:
+        recipe = Recipe.from_preset(preset or DEFAULT_PRESET).overridden(overrides)
+    if stored:
+        _require_same_recipe(stored, recipe)
+    if recipe.training.embeddings:
+        Neighbours(recipe.training.embeddings, ())  # a wrong name is refused before any long work
+    return recipe
+
+
+def _new_run(
+    out: Path, recipe: Recipe, train: Split, data: Mapping[str, Any], parent: Run | None
+) -> Run:
+    limits, made = (recipe.training.most_tokens, recipe.training.most_answers), train.provenance
+    if parent is None:
+        return Run(out, recipe, Vocabulary.learn(train, *limits), made.parser, made.extractor, data)
+    parent.require_fit(train)
+    old, new = parent.vocabulary, parent.vocabulary.grown(train, *limits)
+    say(
+        f"starting from {parent.name}, with {len(new.roles) - len(old.roles):,} new words and "
+        f"{len(new.answers) - len(old.answers):,} new answers"
+    )
+    return Run(out, recipe, new, made.parser, made.extractor, data, _origin(parent))
+
+
+def _origin(parent: Run) -> dict[str, str]:
+    weights = file_digest(parent.folder / CHECKPOINTS["best"])
+    return {"run": parent.folder.resolve().name, "weights": weights[:DIGEST_LETTERS]}
 
 
 def _fit(trainer: Trainer) -> None:
@@ -109,43 +149,21 @@ def _fit(trainer: Trainer) -> None:
         f"{run.extractor} features, {trainer.total_steps:,} steps, "
         f"{trainer.precision} on {trainer.device.type}"
     )
-    with cpu_threads(run.recipe.training.threads), _deferred_interrupts() as interrupted:
+    with cpu_threads(run.recipe.training.threads), deferred_interrupts() as interrupted:
         trainer.fit(interrupted)
     if trainer.place.step < trainer.total_steps:
         say(f"stopped at step {trainer.place.step} and saved. Continue with --resume.")
         raise KeyboardInterrupt
 
 
-def _overrides(settings: Mapping[str, Any], **options: int | None) -> dict[str, Any]:
+def _overrides(settings: Mapping[str, Any], **options: Any) -> dict[str, Any]:
     overrides = dict(settings)
     for name, value in options.items():
         if value is not None and overrides.setdefault(name, value) != value:
             raise InputError(f"{name} is given twice, as {value} and as {overrides[name]}")
+    if isinstance(embeddings := overrides.get("embeddings"), str | PathLike):
+        overrides["embeddings"] = from_anywhere(fspath(embeddings))
     return overrides
-
-
-def _splits(source: Source) -> tuple[Split, Split]:
-    name = WHOLE_FILE if source.split_names == [WHOLE_FILE] else "train"
-    if name not in source.split_names:
-        raise InputError(
-            f"{source.path} has no train split, only: {', '.join(source.split_names)}. "
-            "To train on one question file, name that file."
-        )
-    if "val" in source.split_names:
-        val = source.split("val").answered()  # first, for it is smaller and may be at fault
-        return source.split(name).answered(), val
-
-    # By image, so that no picture is on both sides.
-    split = source.split(name).answered()
-    images = split.pictures
-    if len(images) < 2:
-        raise InputError(f"{source.path} has no val split, and one image is too few to make one")
-    held = np.random.default_rng(0).permutation(images)[
-        : max(1, int(VALIDATION_SHARE * len(images)))
-    ]
-    is_held = np.isin(split.image_rows, held)
-    say(f"no val split: holding back {len(held):,} of {len(images):,} images for validation")
-    return split.take(~is_held), split.take(is_held)
 
 
 def _identity(split: Split) -> dict[str, Any]:
@@ -171,33 +189,3 @@ def _require_same_data(stored: Run, data: Mapping[str, Any]) -> None:
                 f"{before['source']} ({before['questions']:,} questions), and the content of "
                 f"{now['source']} ({now['questions']:,} questions) or of its images differs"
             )
-
-
-@contextmanager
-def _sole_writer(folder: Path) -> Iterator[None]:
-    try:
-        lock = filelock.FileLock(folder / ".lock", blocking=False).acquire()
-    except filelock.Timeout as error:
-        raise InputError(f"{folder} is being trained by another process") from error
-    with lock:
-        yield
-
-
-@contextmanager
-def _deferred_interrupts() -> Iterator[Callable[[], bool]]:
-    """Turn Ctrl-C and SIGTERM into a flag, so that a step is never cut in two."""
-    caught = threading.Event()
-
-    def catch(*_: object) -> None:
-        if caught.is_set():  # a second one means now
-            raise KeyboardInterrupt
-        caught.set()
-
-    in_main_thread = threading.current_thread() is threading.main_thread()
-    kinds = (signal.SIGINT, signal.SIGTERM) if in_main_thread else ()
-    before = {kind: signal.signal(kind, catch) for kind in kinds}
-    try:
-        yield caught.is_set
-    finally:
-        for kind, handler in before.items():
-            signal.signal(kind, handler)

@@ -1,7 +1,7 @@
 """The named starting points for a run: one TOML file each."""
 
 import tomllib
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from importlib import resources
 from typing import Any
 
@@ -16,6 +16,7 @@ class Preset:
     model: str
     description: str
     settings: dict[str, Any]
+    fine_tuning: dict[str, Any] = field(default_factory=dict)  # what changes with `train --from`
 
 
 def all_presets() -> list[Preset]:

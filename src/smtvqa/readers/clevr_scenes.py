@@ -8,11 +8,12 @@ from typing import Any
 
 from smtvqa.errors import InputError, first_few
 from smtvqa.files import read_json
-from smtvqa.readers.clevr_records import image_name, read_records
-from smtvqa.schema import ATTRIBUTES, Scene, SceneObject
+from smtvqa.readers.records import clevr_image, read_records, world_version
+from smtvqa.schema import ATTRIBUTES, IMAGE_HEIGHT, IMAGE_WIDTH, Scene, SceneObject
 
 MOST_OBJECTS = 100
 LARGEST_COORDINATE = 10_000  # features are stored as float16
+_AXES = (("left", "right"), ("front", "behind"))
 
 
 @dataclass(frozen=True)
@@ -22,12 +23,11 @@ class SceneFile:
 
 
 def read_scenes(path: Path) -> SceneFile:
-    scenes, version = read_records(
-        read_json(path), "scenes", path, lambda record, _: to_scene(record, image_name(record))
-    )
+    content = read_json(path)
+    scenes = read_records(content, "scenes", path, lambda it: to_scene(it, clevr_image(it)))
     if repeated := [name for name, n in Counter(s.image for s in scenes).items() if n > 1]:
         raise InputError(f"{path}: more than one scene for {first_few(repeated)}")
-    return SceneFile({scene.image: scene for scene in scenes}, version)
+    return SceneFile({scene.image: scene for scene in scenes}, world_version(content))
 
 
 def to_scene(record: dict[str, Any], image: str) -> Scene:
@@ -44,6 +44,37 @@ def to_scene(record: dict[str, Any], image: str) -> Scene:
         {name: _direction(directions, name) for name in ("right", "behind")},
         record.get("relationships") or record.get("relations") or {},
     )
+
+
+def lacks_positions(record: dict[str, Any]) -> bool:
+    objects = record.get("objects")
+    return isinstance(objects, list) and all(
+        isinstance(it, dict) and "3d_coords" not in it for it in objects
+    )
+
+
+def with_positions_in_order(record: dict[str, Any]) -> dict[str, Any]:
+    """Evenly spaced along each axis, in the order that the scene's relationships give, if any."""
+    objects = record["objects"]
+    related = record.get("relationships") or record.get("relations") or {}
+    try:
+        ranks = [
+            [
+                len(related[before][n]) - len(related[after][n]) if related else 0
+                for before, after in _AXES
+            ]
+            for n in range(len(objects))
+        ]
+    except (IndexError, KeyError, TypeError) as error:
+        raise InputError(
+            "'relationships' must list left, right, front and behind for each object"
+        ) from error
+    placed = []
+    for it, rank in zip(objects, ranks, strict=True):
+        x, y = (each / max(len(objects), 10) for each in rank)
+        pixel = [IMAGE_WIDTH * (0.5 + 0.35 * x), IMAGE_HEIGHT * (0.5 - 0.25 * y), 11 + 2 * y]
+        placed.append(it | {"3d_coords": [3 * x, 3 * y, 0], "pixel_coords": pixel})
+    return {"objects": placed, "directions": {"right": [1, 0, 0], "behind": [0, 1, 0]}}
 
 
 def _object(record: dict[str, Any], place: int) -> SceneObject:

@@ -8,7 +8,7 @@ import numpy as np
 
 from smtvqa.errors import InputError
 from smtvqa.files import read_json
-from smtvqa.readers.clevr_records import read_records
+from smtvqa.readers.records import read_records
 from smtvqa.schema import BOX_OVERHANG, LabelledImage, answer_text
 
 CATEGORY = "category"
@@ -19,15 +19,13 @@ def read_coco(path: Path) -> list[LabelledImage]:
     content = read_json(path)
 
     def by_id(key: str, convert: Any) -> dict[str, Any]:
-        pairs, _ = read_records(content, key, path, lambda it, _: (str(it["id"]), convert(it)))
+        pairs = read_records(content, key, path, lambda it: (str(it["id"]), convert(it)))
         if len(dict(pairs)) < len(pairs):
             raise InputError(f"{path}: two {key} have the same id")
         return dict(pairs)
 
     images, categories = by_id("images", _image), by_id("categories", lambda it: str(it["name"]))
-    objects, _ = read_records(
-        content, "annotations", path, lambda it, _: _object(it, images, categories)
-    )
+    objects = read_records(content, "annotations", path, lambda it: _object(it, images, categories))
     by_image = defaultdict(list)
     for (image_id, box, described), record in zip(objects, content["annotations"], strict=True):
         if not record.get("iscrowd"):  # a crowd is no one object

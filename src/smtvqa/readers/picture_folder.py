@@ -1,28 +1,81 @@
 """Finds the pictures that questions name."""
 
+import os
+import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 from smtvqa.errors import InputError
+from smtvqa.schema import PICTURE_SUFFIX, USUAL_SPLITS
 
 
-def find_pictures(folder: Path, names: Iterable[str]) -> dict[str, Path]:
-    """Each is looked for in the folder, and then in its subfolders, such as CLEVR's `val`."""
+def find_pictures(
+    folder: Path, names: Iterable[str], split: str = "", may_leave: bool = False
+) -> dict[str, Path]:
+    """Each is looked for in the folder, and then in its subfolders, such as CLEVR's `val`.
+
+    A name may lack its suffix, and may differ in case and in how accents are stored, which the
+    computer that it was typed on would forgive.
+    """
     if not folder.is_dir():
         raise InputError(f"{folder}: no such folder of pictures")
-    subfolders = sorted(each for each in folder.iterdir() if each.is_dir())
-    found: dict[str, list[Path]] = defaultdict(list)
+    subfolders = sorted(Path(it) for it in os.scandir(folder) if it.is_dir() and it.name[0] != ".")
+    if any(USUAL_SPLITS.get(it.name.lower()) == split for it in subfolders):
+        # Names may restart in each split's folder.
+        subfolders = [it for it in subfolders if USUAL_SPLITS.get(it.name.lower(), split) == split]
+    listings, found = _Listings(), {}
     for name in names:
-        if Path(name).is_absolute() or ".." in Path(name).parts:
+        path = PurePosixPath(name)
+        leaves = path.is_absolute() or ".." in path.parts
+        if leaves and not may_leave:
             raise InputError(f"the picture {name!r} lies outside {folder}. Name it from there.")
-        if (folder / name).is_file():
-            found[name].append(folder / name)
-            continue
-        for subfolder in subfolders:
-            if (subfolder / name).is_file():
-                found[name].append(subfolder / name)
-    for name, (first, *others) in found.items():
-        if others:
-            raise InputError(f"{name} is both {first} and {others[0]}. Name one with --images.")
-    return {name: paths[0] for name, paths in found.items()}
+        below = [] if leaves else subfolders
+        paths = (
+            _existing([folder], path)
+            or _existing(below, path)
+            or listings.alike(folder, path)
+            or [each for subfolder in below for each in listings.alike(subfolder, path)]
+        )
+        if len(paths) > 1:
+            raise InputError(
+                f"{name} is both {paths[0]} and {paths[1]}. Give its whole path, or name one "
+                "folder with --images."
+            )
+        if paths:
+            found[name] = paths[0]
+    return found
+
+
+def _existing(folders: Iterable[Path], path: PurePosixPath) -> list[Path]:
+    # Unlike Path.is_file, this takes a name that is too long for a missing file.
+    return [folder / path for folder in folders if os.path.isfile(folder / path)]  # noqa: PTH113
+
+
+class _Listings:
+    def __init__(self) -> None:
+        self._entries: dict[Path, dict[str, list[Path]]] = {}
+
+    def alike(self, folder: Path, path: PurePosixPath) -> list[Path]:
+        reached = [folder]
+        for part in path.parts:
+            if part in ("..", "/"):
+                reached = [each / part for each in reached]
+            else:
+                reached = [it for each in reached for it in self._of(each).get(_folded(part), ())]
+        return [each for each in reached if each.is_file()]
+
+    def _of(self, folder: Path) -> dict[str, list[Path]]:
+        if folder not in self._entries:
+            entries = self._entries[folder] = defaultdict(list)
+            for entry in (
+                sorted(folder.iterdir()) if os.access(folder, os.R_OK) and folder.is_dir() else ()
+            ):
+                name = _folded(entry.name)
+                for spelling in {name, PICTURE_SUFFIX.sub("", name)}:
+                    entries[spelling].append(entry)
+        return self._entries[folder]
+
+
+def _folded(name: str) -> str:
+    return unicodedata.normalize("NFC", name).casefold()

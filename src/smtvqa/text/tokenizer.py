@@ -1,5 +1,6 @@
 """Byte-level BPE over the parser's words, so that each token belongs to exactly one word."""
 
+import json
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Self
 
@@ -21,6 +22,17 @@ class WordTokenizer:
         )
         tokenizer.train_from_iterator(_running_text(word_counts), trainer)
         return cls(tokenizer)
+
+    def with_words(self, word_counts: Mapping[str, int], most_tokens: int) -> Self:
+        """Each of the commonest new words becomes a token. Old tokens keep their numbers."""
+        stored = json.loads(self.to_json())
+        stored["model"]["ignore_merges"] = True  # a whole word in the vocabulary needs no merges
+        tokens = stored["model"]["vocab"]
+        for word in sorted(word_counts, key=lambda word: (-word_counts[word], word)):
+            for piece, _ in self._tokenizer.pre_tokenizer.pre_tokenize_str(word):
+                if len(tokens) < most_tokens:
+                    tokens.setdefault(piece, len(tokens))
+        return self.from_json(json.dumps(stored))
 
     @classmethod
     def from_json(cls, text: str) -> Self:

@@ -1,12 +1,20 @@
 """From the text of `--features`, or from a stored identity, to an extractor."""
 
+from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from smtvqa.errors import InputError
+from smtvqa.hub import HF_PREFIX
 from smtvqa.vision.detector.extractor import DetectorExtractor
-from smtvqa.vision.extractor import CLEVR, DETECTOR_FILE, HF_PREFIX, SHIPPED_RUN, Extractor, essence
+from smtvqa.vision.extractor import CLEVR, DETECTOR_FILE, SHIPPED_RUN, Extractor, essence
+from smtvqa.vision.images import load_image
+from smtvqa.vision.likeness import is_like_clevr
 from smtvqa.vision.pretrained.extractor import PretrainedExtractor
 from smtvqa.vision.pretrained.options import Options
+
+FOR_ANY_PICTURES = "hf:facebook/dinov2-small"
+_SHARE_LIKE_CLEVR = 0.9
 
 
 def names_extractor(features: str) -> bool:
@@ -18,6 +26,19 @@ def named_extractor(features: str) -> Extractor:
         return _detector(features)
     options = Options.parse(features)
     return PretrainedExtractor(options, _detector(options.boxes) if options.boxes else None)
+
+
+def fitting_extractor(pictures: Sequence[Path]) -> tuple[Extractor, str]:
+    """The default for pictures like these, and its name with the reason for it."""
+    detector, verdicts = _detector(CLEVR), []
+    for path in pictures:
+        with suppress(InputError):  # it is reported later, with its row
+            verdicts.append(is_like_clevr(load_image(path), detector))
+    if sum(verdicts) >= _SHARE_LIKE_CLEVR * len(verdicts):
+        return detector, f"{CLEVR}, our detector" + ", for the pictures look like CLEVR's" * bool(
+            verdicts
+        )
+    return named_extractor(FOR_ANY_PICTURES), f"{FOR_ANY_PICTURES}, which suits any pictures"
 
 
 def stored_extractor(identity: str, folder: Path) -> Extractor:

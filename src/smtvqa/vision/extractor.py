@@ -7,12 +7,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol
 
+from smtvqa.hub import HF_PREFIX
 from smtvqa.schema import Regions
 
 if TYPE_CHECKING:
     from PIL import Image
 
-SCENE, CLEVR, HF_PREFIX, FILE_PREFIX = "scene", "clevr", "hf:", "file:"
+SCENE, CLEVR, FILE_PREFIX = "scene", "clevr", "file:"
 DETECTOR_FILE = "detector.safetensors"  # in a run or in prepared data, so that it travels along
 SHIPPED_RUN = Path(__file__).parents[1] / "shipped" / CLEVR
 DIGEST_LETTERS = 12

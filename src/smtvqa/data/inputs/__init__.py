@@ -1,9 +1,9 @@
 """Where a split's regions come from: true scenes, pictures or feature files."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from abc import ABC, abstractmethod
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Protocol
 
 from smtvqa.data.regions import RegionStore
 
@@ -11,18 +11,30 @@ from smtvqa.data.regions import RegionStore
 @dataclass(frozen=True)
 class Fetched:
     store: RegionStore
-    rows: Mapping[str, int]  # by image name; one that is damaged has none
+    rows: Mapping[str, int]  # by image name
     digest: str  # of the content that the regions were made from
+    damaged: Mapping[str, str] = field(default_factory=dict)  # why an image has no row
 
 
-class Input(Protocol):
+class Input(ABC):
     origin: Path
     noun: str  # what each image needs from it, for messages
 
+    @abstractmethod
     def has(self, images: Sequence[str]) -> set[str]:
         """Which of the images it has. Quick, so that gaps are known before any long work."""
 
+    @abstractmethod
+    def identities(self, images: Sequence[str]) -> dict[str, Hashable]:
+        """For each, what is equal wherever it is the same picture, in this split or another."""
+
+    @abstractmethod
     def require_world(self, images: Sequence[str], questions: Path, version: str | None) -> None:
         """Generated worlds reuse CLEVR's image names, so a wrong pairing would join silently."""
 
+    def damaged(self, images: Sequence[str]) -> dict[str, str]:
+        """What `fetch` would find damaged, without its long work."""
+        return {}
+
+    @abstractmethod
     def fetch(self, images: Sequence[str]) -> Fetched: ...

@@ -3,11 +3,11 @@
 import itertools
 import zlib
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from pathlib import Path
 from typing import Any
 
-from smtvqa.data.inputs import Fetched
+from smtvqa.data.inputs import Fetched, Input
 from smtvqa.data.inputs.id_matching import IdMatcher, record_key
 from smtvqa.data.region_log import RegionLog, imported
 from smtvqa.errors import InputError
@@ -18,7 +18,7 @@ from smtvqa.readers.features import feature_files, read_features
 _RECORDS_THAT_SET_THE_WIDTH = 9  # the first may be the damaged one
 
 
-class FileInput:
+class FileInput(Input):
     noun = "features"
 
     def __init__(self, path: Path, skip_unusable: bool) -> None:
@@ -34,6 +34,9 @@ class FileInput:
 
     def has(self, images: Sequence[str]) -> set[str]:
         return {image for image in images if self._row(image) is not None}
+
+    def identities(self, images: Sequence[str]) -> dict[str, Hashable]:
+        return {image: self._row(image) for image in images}
 
     def require_world(self, images: Sequence[str], questions: Path, version: str | None) -> None:
         """A feature file does not say which pictures it was made from."""

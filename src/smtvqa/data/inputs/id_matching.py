@@ -6,10 +6,11 @@ from collections.abc import Mapping
 from pathlib import Path, PurePosixPath
 
 from smtvqa.errors import InputError
+from smtvqa.schema import PICTURE_SUFFIX
 
-_PICTURE_SUFFIX = re.compile(r"\.(png|jpe?g|webp|avif|bmp|gif|tiff?|ppm)$", re.IGNORECASE)
 _SPLIT = re.compile(r"(?<![a-z])(train|val|test)[ab]?(?![a-z])")
 _SPLIT_FOLDER = re.compile(rf"({_SPLIT.pattern})\d*$")
+_ENDING_NUMBER = re.compile(r"(?<!^n)(?<!\d)\d+$")  # GQA's n578564 is not its 578564
 
 
 def record_key(file: Path, record_id: str) -> str:
@@ -36,7 +37,7 @@ class IdMatcher:
         path, split = _plain(image), _split_in(image)
         found = self._by_name.get(path.name, [])
         is_unique = bool(found and _split_in(path.name))  # the id itself says the split
-        if not found and (number := re.search(r"\d+$", path.name)):
+        if not found and (number := _ENDING_NUMBER.search(path.name)):
             found = self._by_name.get(_plain(number[0]).name, [])
             is_unique = path.name.startswith("COCO_")  # its numbers do not restart in each split
         rows = {
@@ -60,7 +61,7 @@ class IdMatcher:
 
 def _plain(name: str) -> PurePosixPath:
     """Without a picture's suffix, and a number without its leading zeros."""
-    path = PurePosixPath(_PICTURE_SUFFIX.sub("", name.replace("\\", "/")))
+    path = PurePosixPath(PICTURE_SUFFIX.sub("", name.replace("\\", "/")))
     return path.with_name(path.name.lstrip("0") or "0") if path.name.isdecimal() else path
 
 

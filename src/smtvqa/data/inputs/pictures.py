@@ -1,17 +1,17 @@
 """Regions from a folder of pictures. The cache has each picture by content, for each extractor."""
 
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from PIL import Image
 
-from smtvqa.data.inputs import Fetched
+from smtvqa.data.inputs import Fetched, Input
 from smtvqa.data.region_log import RegionLog, regions_folder
 from smtvqa.errors import InputError
 from smtvqa.files import file_digests, short_hash
 from smtvqa.hardware import reuse_freed_memory
-from smtvqa.progress import Progress, refuse_or_skip, say
+from smtvqa.progress import Progress, say
 from smtvqa.readers.picture_folder import find_pictures
 from smtvqa.schema import GENERATED_VERSION, WORLD_MARK
 from smtvqa.vision.extractor import Extractor, essence
@@ -20,19 +20,25 @@ from smtvqa.vision.images import FORMATS, load_image
 PICTURES_PER_BATCH = 8
 
 
-class PictureInput:
+class PictureInput(Input):
     noun = "picture"
 
-    def __init__(self, folder: Path, extractor: Extractor, skip_unusable: bool) -> None:
-        self.origin, self._extractor, self._skip_unusable = folder, extractor, skip_unusable
+    def __init__(self, folder: Path, extractor: Extractor, split: str, may_leave: bool) -> None:
+        self.origin, self._extractor, self._split, self._may_leave = (
+            folder,
+            extractor,
+            split,
+            may_leave,
+        )
+        self._digests: dict[str, str] = {}
         self._paths: dict[str, Path] = {}
 
     def has(self, images: Sequence[str]) -> set[str]:
-        self._paths = find_pictures(self.origin, images)
+        self._paths = find_pictures(self.origin, images, self._split, self._may_leave)
         return set(self._paths)
 
     def require_world(self, images: Sequence[str], questions: Path, version: str | None) -> None:
-        for image in dict.fromkeys(images) if version else ():
+        for image in images if version else ():
             try:
                 with Image.open(self._paths[image], formats=FORMATS) as picture:  # the header only
                     mark = picture.info.get(WORLD_MARK)
@@ -47,16 +53,30 @@ class PictureInput:
                     f"{version!r}, and {image} {drawn}. If they go together, delete info.version."
                 )
 
+    def identities(self, images: Sequence[str]) -> dict[str, Hashable]:
+        return dict(zip(images, self._digests_of(images), strict=True))
+
+    def damaged(self, images: Sequence[str]) -> dict[str, str]:
+        causes: dict[str, str] = {}
+        for _ in _readable({image: self._paths[image] for image in images}, causes):
+            pass
+        return causes
+
     def fetch(self, images: Sequence[str]) -> Fetched:
-        paths = [self._paths[image] for image in images]
-        digests = file_digests(paths)
+        digests = self._digests_of(images)
+        pairs = list(zip(images, digests, strict=True))
         log = RegionLog(regions_folder(essence(self._extractor.identity)))
         if not log.rows.keys() >= set(digests):
             with log.writing():
-                self._extract(log, dict(zip(digests, paths, strict=True)))
-        pairs = zip(images, digests, strict=True)
+                self._extract(log, {digest: self._paths[image] for image, digest in pairs})
         rows = {image: log.rows[digest] for image, digest in pairs if digest in log.rows}
-        return Fetched(log.store(), rows, short_hash(digests))
+        damaged = self.damaged([image for image in images if image not in rows])
+        return Fetched(log.store(), rows, short_hash(digests), damaged)
+
+    def _digests_of(self, images: Sequence[str]) -> list[str]:
+        new = [image for image in images if image not in self._digests]
+        self._digests.update(zip(new, file_digests(self._paths[it] for it in new), strict=True))
+        return [self._digests[image] for image in images]
 
     def _extract(self, log: RegionLog, paths: Mapping[str, Path]) -> None:
         new = {digest: path for digest, path in paths.items() if digest not in log.rows}
@@ -66,8 +86,7 @@ class PictureInput:
             + (f"; {done:,} more are done already" if done else "")
         )
         reuse_freed_memory()
-        problems: list[str] = []
-        readable = _readable(new, problems)
+        readable = _readable(new, {})
         with Progress("extracting", len(paths), done) as progress:
             while batch := dict(itertools.islice(readable, PICTURES_PER_BATCH)):
                 for digest, regions in zip(
@@ -75,12 +94,13 @@ class PictureInput:
                 ):
                     log.add(digest, regions)
                 progress.advance(len(batch))
-        refuse_or_skip(problems, self._skip_unusable, "pictures")
 
 
-def _readable(paths: Mapping[str, Path], problems: list[str]) -> Iterator[tuple[str, Image.Image]]:
+def _readable(
+    paths: Mapping[str, Path], causes: dict[str, str]
+) -> Iterator[tuple[str, Image.Image]]:
     for key, path in paths.items():
         try:
             yield key, load_image(path)
         except InputError as error:
-            problems.append(str(error))
+            causes[key] = str(error)

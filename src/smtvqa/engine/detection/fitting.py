@@ -26,6 +26,7 @@ def fit_detector(
     attributes: Mapping[str, Sequence[str]],
     steps: int,
     seed: int,
+    recolor: str | None,
 ) -> Detector:
     """Each network gets half of the steps."""
     reuse_freed_memory()
@@ -40,7 +41,7 @@ def fit_detector(
         "describer",
         detector.describer,
         steps - steps // 2,
-        lambda: describer_loss(detector, pictures, proposals, rng),
+        lambda: describer_loss(detector, pictures, proposals, rng, recolor),
     )
     _fit_ground(detector, pictures.labelled)
     return detector

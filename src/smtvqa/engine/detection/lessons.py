@@ -6,7 +6,7 @@ import torch.nn.functional as F
 from PIL import Image
 from torch import Tensor
 
-from smtvqa.engine.detection.samples import Pictures, varied
+from smtvqa.engine.detection.samples import UNLABELLED, Pictures, recolored, varied
 from smtvqa.progress import Progress
 from smtvqa.vision.boxes import around, centres, extents, overlaps
 from smtvqa.vision.detector.model import WORTH_A_LOOK, Detector
@@ -22,6 +22,7 @@ WINDOWS, CROPS = 24, 96  # in a batch of the finder, and of the describer
 _LEAST_WINDOW = (112, 96)
 _NEAR_CENTRE = 0.3  # the heat from which a cell must also predict the box
 _NO_MATCH, _MATCH = 0.3, 0.5
+_RECOLORED_SHARE = 0.6
 
 
 def finder_loss(detector: Detector, pictures: Pictures, rng: np.random.Generator) -> Tensor:
@@ -94,12 +95,18 @@ def finder_proposals(detector: Detector, pictures: Pictures) -> list[Tensor]:
 
 
 def describer_loss(
-    detector: Detector, pictures: Pictures, proposals: list[Tensor], rng: np.random.Generator
+    detector: Detector,
+    pictures: Pictures,
+    proposals: list[Tensor],
+    rng: np.random.Generator,
+    recolor: str | None,
 ) -> Tensor:
+    """With `recolor`, that attribute names colours, and the others learn to ignore them."""
+    colour = list(detector.attributes).index(recolor) if recolor else None
     parts: list[tuple[Tensor, ...]] = []
     while sum(len(part[0]) for part in parts) < CROPS:
         row = pictures.draw(rng)
-        parts.append(_crops(pictures, row, proposals[row], rng))
+        parts.append(_crops(pictures, row, proposals[row], rng, colour))
     crops, places, is_object_N, ways_N2, labels_NG = (
         torch.cat(each)[:CROPS].to(detector.ground_T2.device) for each in zip(*parts, strict=True)
     )
@@ -113,7 +120,7 @@ def describer_loss(
 
 
 def _crops(
-    pictures: Pictures, row: int, proposed_P4: Tensor, rng: np.random.Generator
+    pictures: Pictures, row: int, proposed_P4: Tensor, rng: np.random.Generator, colour: int | None
 ) -> tuple[Tensor, ...]:
     def noise(rows: int, columns: int) -> Tensor:
         return torch.from_numpy(rng.standard_normal((rows, columns), np.float32))
@@ -134,10 +141,14 @@ def _crops(
     )
 
     boxes_K4, owner_K = boxes_K4[is_taken_K], owner_K[is_taken_K]
-    crops, places_K5 = describer_input(varied(image, rng), boxes_K4)
+    is_recolored = colour is not None and rng.random() < _RECOLORED_SHARE
+    shown_3HW = varied(recolored(image, rng) if is_recolored else image, rng)
+    crops, places_K5 = describer_input(shown_3HW, boxes_K4)
     places_K5 += torch.cat([0.15 * noise(1, 2), 0.12 * noise(1, 1).expand(1, 3)], dim=1)
     centres_K2, labels_KG = (
         F.pad(each[row], (0, 0, 0, 1))[owner_K] for each in (pictures.centres, pictures.labels)
     )
+    if is_recolored:
+        labels_KG[:, colour] = UNLABELLED
     ways_K2 = (centres_K2 - centres(boxes_K4)) / crop_sides(boxes_K4)
     return crops, places_K5, is_object_K[is_taken_K], ways_K2, labels_KG

@@ -1,6 +1,6 @@
 """The pictures that a detector trains on, and how they are varied. Boxes are in pixels here.
 
-Nothing is flipped and no hue is changed: either could falsify an attribute.
+Nothing is flipped, and unless asked no hue is changed: either could falsify an attribute.
 """
 
 import io
@@ -24,7 +24,7 @@ from smtvqa.vision.images import load_image, resized
 
 UNLABELLED = -100  # cross_entropy's ignore_index
 MOST_CLUTTER, CLUTTER_SHARE = 2000, 0.12
-_EASY = 0.12
+_EASY, _GRAY_SHARE = 0.12, 0.15
 
 
 class Pictures:
@@ -105,6 +105,19 @@ def varied(image: Image.Image, rng: np.random.Generator) -> Tensor:
     if rng.random() < 0.15:
         pixels_HW3 += rng.uniform(0, 10) * (rng.random(pixels_HW3.shape, np.float32) - 0.5)
     return as_input(torch.from_numpy(pixels_HW3.clip(0, 255)))
+
+
+def recolored(image: Image.Image, rng: np.random.Generator) -> Image.Image:
+    """With its hues turned and its saturation scaled, now and then to gray. Grays stay."""
+    angle, saturation = (
+        rng.uniform(0, 2 * np.pi),
+        (rng.random() > _GRAY_SHARE) * rng.uniform(0.5, 1.3),
+    )
+    gray_33, turn_33 = np.full((3, 3), 1 / 3), np.cross(np.eye(3), np.full(3, 3**-0.5))
+    mix_33 = gray_33 + saturation * (
+        np.cos(angle) * (np.eye(3) - gray_33) + np.sin(angle) * turn_33
+    )
+    return image.convert("RGB", tuple(np.pad(mix_33, ((0, 0), (0, 1))).flat))
 
 
 def _hardness(boxes_N4: Tensor) -> Tensor:

@@ -12,7 +12,7 @@ from smtvqa.engine.detection.fitting import fit_detector
 from smtvqa.engine.detection.labels import attributes_in, read_labels
 from smtvqa.engine.detection.samples import Pictures
 from smtvqa.engine.detection.scoring import DetectorScore, score_detector
-from smtvqa.errors import InputError
+from smtvqa.errors import InputError, unknown_name
 from smtvqa.progress import say
 from smtvqa.schema import LabelledImage
 from smtvqa.vision.detector.model import SIDES, Detector
@@ -30,10 +30,12 @@ def train_detector(
     size: int | None = None,
     steps: int = DEFAULT_STEPS,
     seed: int = 0,
+    recolor: str | None = None,
 ) -> dict[str, DetectorScore]:
     """Train on COCO files and CLEVR folders. Returns the score on a held-back part of each.
 
-    `size` is the shorter side to which pictures are scaled.
+    `size` is the shorter side to which pictures are scaled. `recolor` names the attribute that
+    is a colour, where no other may depend on it.
     """
     out = Path(out)
     if out.suffix != ".safetensors":
@@ -51,7 +53,7 @@ def train_detector(
             "--images is for COCO files. A CLEVR folder's pictures are in images/train."
         )
     sources = {str(path): read_labels(Path(path), folder) for path in paths}
-    return train_on(sources, out, size=size, steps=steps, seed=seed)
+    return train_on(sources, out, size=size, steps=steps, seed=seed, recolor=recolor)
 
 
 def train_on(
@@ -61,9 +63,12 @@ def train_on(
     size: int | None,
     steps: int,
     seed: int,
+    recolor: str | None = None,
 ) -> dict[str, DetectorScore]:
     everything = [image for source in sources.values() for image in source]
     attributes, shape = attributes_in(everything), _picture_size(everything, size)
+    if recolor is not None and recolor not in attributes:
+        raise InputError(f"--recolor: {unknown_name('attribute', recolor, attributes)}")
     parts = {name: _parted(source) for name, source in sources.items()}
     if not any(image.attributes for kept, _ in parts.values() for image in kept):
         raise InputError("every box lies in the pictures that are held back. Label more pictures.")
@@ -74,7 +79,9 @@ def train_on(
     out.parent.mkdir(parents=True, exist_ok=True)
     named = ", ".join(f"{name} ({len(values)})" for name, values in attributes.items())
     say(f"{len(everything):,} pictures at {shape[0]}x{shape[1]}, with {named}")
-    fit_detector([kept for kept, _ in parts.values()], shape, attributes, steps, seed).save(out)
+    fit_detector(
+        [kept for kept, _ in parts.values()], shape, attributes, steps, seed, recolor
+    ).save(out)
     stored = Detector.load(out)
     return {name: score_detector(stored, pictures) for name, pictures in held_back.items()}
 

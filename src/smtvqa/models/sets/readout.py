@@ -33,18 +33,27 @@ class FinalSets:
 class Readout(nn.Module):
     count_A: Tensor
     prior_row_A: Tensor
+    twinned_X: Tensor
 
     def __init__(self, width: int, sizes: Sizes) -> None:
         super().__init__()
-        self.fits = nn.Linear(width, sizes.answers)
-        self.directions = nn.Parameter(torch.randn(sizes.answers, width) / (3 * width) ** 0.5)
-        self.bias = nn.Parameter(torch.zeros(sizes.answers))
-        self.meanings = nn.Parameter(torch.zeros(sizes.answers, 3))
+        # A numeral that may also name something gets a twin, which is an answer like any word.
+        twinned = [
+            a for a, n in enumerate(sizes.numerals) if n is not None and sizes.numerals_may_name
+        ]
+        answers = sizes.answers + len(twinned)
+        self.fits = nn.Linear(width, answers)
+        self.directions = nn.Parameter(torch.randn(answers, width) / (3 * width) ** 0.5)
+        self.bias = nn.Parameter(torch.zeros(answers))
+        self.meanings = nn.Parameter(torch.zeros(answers, 3))
+        self.register_buffer("twinned_X", torch.tensor(twinned, dtype=torch.long), persistent=False)
 
-        count_A = torch.tensor([-1 if n is None else n for n in sizes.numerals])
+        count_A = torch.tensor(
+            [-1 if n is None else n for n in sizes.numerals] + [-1] * len(twinned)
+        )
         # Numerals share one prior. Words can ask for a number, but neither they nor its rarity in
         # training can overrule the count.
-        row_A = torch.where(count_A < 0, torch.arange(sizes.answers), count_A.argmax())
+        row_A = torch.where(count_A < 0, torch.arange(answers), count_A.argmax())
         self.register_buffer("count_A", count_A, persistent=False)
         self.register_buffer("prior_row_A", row_A, persistent=False)
 
@@ -73,11 +82,15 @@ class Readout(nn.Module):
         counted_BA = F.pad(counts_BC, (0, 1))[:, self.count_A.clamp(max=counts_BC.shape[1])]
         # In training, the floor bounds the loss of a program that is still wrong.
         floor = 1e-3 if self.training else 1e-5
-        return (
+        logits_BA = (
             prior_BA
             + BIAS_PACE * self.bias[self.prior_row_A]
             + (stated_BA + counted_BA + floor).log()
         )
+        if not (twins := len(self.twinned_X)):
+            return logits_BA
+        either_BX = logits_BA[:, self.twinned_X].logaddexp(logits_BA[:, -twins:])
+        return logits_BA[:, :-twins].index_copy(1, self.twinned_X, either_BX)
 
     def _meanings(self) -> Tensor:
         return (MEANING_PACE * self.meanings).softmax(dim=1) * (self.count_A < 0)[:, None]

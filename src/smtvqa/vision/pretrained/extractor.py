@@ -10,18 +10,21 @@ import torch
 from PIL import Image
 from torch import Tensor
 
+from smtvqa import hub
 from smtvqa.errors import InputError
 from smtvqa.files import file_digest, read_json, short_hash
 from smtvqa.hardware import best_device
 from smtvqa.schema import Regions
 from smtvqa.vision.detector.extractor import DetectorExtractor
-from smtvqa.vision.extractor import DIGEST_LETTERS, HF_PREFIX, essence
+from smtvqa.vision.extractor import DIGEST_LETTERS, essence
 from smtvqa.vision.images import resized
-from smtvqa.vision.pretrained import loading
+from smtvqa.vision.pretrained.detr import load_detr
 from smtvqa.vision.pretrained.options import Options
 from smtvqa.vision.pretrained.regions import Found, crop_regions, detr_regions, grid_regions
 
 BACKBONES = ("dinov2", "dinov2_with_registers", "vit", "resnet", "convnext")
+_PREPROCESSING = "preprocessor_config.json"
+_FILES = (hub.CONFIG, _PREPROCESSING, hub.WEIGHTS)
 _USUAL = {"detr": (800, 36), "grid": (224, 49), "crops": (70, 36)}  # size and regions
 _MOST_ASPECT = 2.0  # a longer picture is squeezed, never cropped
 _CROPPED_SIDE = 640  # the shorter side of the picture from which crops are cut, at most
@@ -32,12 +35,12 @@ class PretrainedExtractor:
     def __init__(self, options: Options, finder: DetectorExtractor | None) -> None:
         # A run must find a local model again from any working directory.
         is_local = Path(options.model).is_dir()
-        name = f"{HF_PREFIX}{Path(options.model).resolve() if is_local else options.model}"
-        self._folder, self._finder = loading.model_folder(options.model), finder
+        name = f"{hub.HF_PREFIX}{Path(options.model).resolve() if is_local else options.model}"
+        self._folder, self._finder = hub.model_folder(options.model, _FILES, "picture"), finder
         self.detector_file = finder.detector_file if finder else None
         try:
-            kind = read_json(self._folder / loading.CONFIG)["model_type"]
-            usual = read_json(self._folder / loading.PREPROCESSING)
+            kind = read_json(self._folder / hub.CONFIG)["model_type"]
+            usual = read_json(self._folder / _PREPROCESSING)
             self._mean_3, self._std_3 = (
                 torch.tensor(usual[k]) for k in ("image_mean", "image_std")
             )
@@ -52,13 +55,14 @@ class PretrainedExtractor:
         self._size, self._most = options.size or size, options.regions or regions
 
         settings = f"size={self._size},regions={self._most}" + (",boxes=detector" if finder else "")
-        files = [file_digest(self._folder / file) for file in loading.FILES]
+        files = [file_digest(self._folder / file) for file in _FILES]
         digest = short_hash(files, settings, finder and essence(finder.identity))
         self.identity = f"{name},{settings}#{digest[:DIGEST_LETTERS]}"
 
     @cached_property
     def _network(self) -> Any:
-        return (loading.load_detr if self._way == "detr" else loading.load_backbone)(self._folder)
+        load = load_detr if self._way == "detr" else hub.load_network
+        return load(self._folder).to(best_device())
 
     def regions(self, images: Sequence[Image.Image]) -> list[Regions]:
         network = self._network

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Self
 
 from smtvqa.errors import InputError, unknown_name
+from smtvqa.hub import HF_PREFIX
 from smtvqa.schema import MOST_REGIONS
-from smtvqa.vision.extractor import HF_PREFIX
 
 _COMMA = re.compile(r",(?=\s*\w+=)")  # not one in a folder's name
 _RANGES = {"size": range(32, 1601), "regions": range(1, MOST_REGIONS + 1)}

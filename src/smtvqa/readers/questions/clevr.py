@@ -1,14 +1,14 @@
-"""Question files of CLEVR, of CLOSURE and of the generators behind them."""
+"""Question files of CLEVR, CLOSURE, CoGenT and CLEVR-Humans, and of their generators."""
 
-from dataclasses import dataclass, replace
-from functools import cache
-from pathlib import Path, PurePosixPath
+from collections.abc import Iterator
+from functools import cache, partial
+from pathlib import PurePosixPath
 from typing import Any
 
 from smtvqa.errors import InputError
-from smtvqa.files import read_json
-from smtvqa.progress import say
-from smtvqa.readers.clevr_records import image_name, read_records
+from smtvqa.readers.json_stream import listed_records
+from smtvqa.readers.questions.file import Notes, QuestionFile
+from smtvqa.readers.records import clevr_image, converted, placed, world_version
 from smtvqa.schema import (
     CLOSURE_TESTS,
     Example,
@@ -22,24 +22,12 @@ from smtvqa.schema import (
 _TEST_OF_TEMPLATE = {template: test for test, template in CLOSURE_TESTS.items()}
 
 
-@dataclass(frozen=True)
-class QuestionFile:
-    examples: list[Example]
-    version: str | None
-
-
-def read_questions(path: Path, set_name: str) -> QuestionFile:
-    """`set_name` goes to each question that names no set of its own."""
-    examples, version = read_records(
-        read_json(path, object_hook=_share_steps),
-        "questions",
-        path,
-        lambda record, place: _example(record, place, set_name),
-    )
-    if len({(example.set_name, example.id) for example in examples}) < len(examples):
-        say(f"{path}: question_index repeats, so each question's id is its place in the file")
-        examples = [replace(example, id=str(place)) for place, example in enumerate(examples)]
-    return QuestionFile(examples, version)
+def read(file: QuestionFile, notes: Notes) -> Iterator[Example]:
+    header: dict[str, Any] = {}
+    records = placed(listed_records(file.path, "questions", header, _share_steps), "questions")
+    convert = partial(_example, set_name=file.set_name)
+    yield from converted(records, file.path, convert, notes.problems)
+    notes.version = world_version(header)
 
 
 def _share_steps(record: dict[str, Any]) -> Any:
@@ -57,17 +45,18 @@ def _share_steps(record: dict[str, Any]) -> Any:
 _step = cache(Step)
 
 
-def _example(record: dict[str, Any], place: int, set_name: str) -> Example:
+def _example(record: dict[str, Any], place: str, set_name: str) -> Example:
     template = record.get("template_filename")
     template = PurePosixPath(valid_text(template)).stem if isinstance(template, str) else None
     return Example(
-        id=_name(record, "question_index", str(place)),
+        id=_name(record, "question_index", ""),
         set_name=_name(record, "set", set_name),
-        image=image_name(record),
+        image=clevr_image(record),
         question=clean_question(record["question"]),
         answer=_answer(record.get("answer")),
         program=_program(record.get("program")),
         template=_TEST_OF_TEMPLATE.get(template or "", template),
+        place=place,
     )
 
 

@@ -1,4 +1,4 @@
-"""Exact-match accuracy, with 95% intervals and CLEVR's usual breakdown."""
+"""Accuracy with its 95% interval, and its spread over runs."""
 
 import math
 import statistics
@@ -15,14 +15,14 @@ class Score:
     """`accuracy` and `interval` are in percent."""
 
     accuracy: float
-    correct: int
+    correct: float  # a whole number, unless the rule gives part marks
     total: int
     interval: tuple[float, float]
 
     @classmethod
-    def of(cls, right: Sequence[bool]) -> Self:
-        """With Wilson's interval, which stays honest near 0 and 100."""
-        correct, total = sum(right), len(right)
+    def of(cls, marks: Sequence[float]) -> Self:
+        """Wilson's interval stays honest near 0 and 100, and errs wide on part marks."""
+        correct, total = round(sum(marks), 6), len(marks)
         centre = (correct + Z_95**2 / 2) / (total + Z_95**2)
         reach = (
             Z_95 * math.sqrt(correct * (total - correct) / total + Z_95**2 / 4) / (total + Z_95**2)
@@ -42,25 +42,13 @@ class Score:
         return cls(mean, correct, total, (mean - below, mean + above))
 
 
-def scores_by(groups: Iterable[str | None], right: Sequence[bool]) -> dict[str, Score]:
+def scores_by(groups: Iterable[str | None], marks: Sequence[float]) -> dict[str, Score]:
     members = defaultdict(list)
-    for group, is_right in zip(groups, right, strict=True):
+    for group, mark in zip(groups, marks, strict=True):
         if group is not None:
-            members[group].append(is_right)
-    return {group: Score.of(members[group]) for group in sorted(members)}
-
-
-def question_type(last_function: str | None, answer: str) -> str:
-    """CLEVR's five types, from the program. Without one, only the kind of answer is known."""
-    if last_function is None:
-        if answer in ("yes", "no"):
-            return "yes/no answer"
-        return "number answer" if answer.isdigit() else "word answer"
-    if last_function in ("equal_integer", "less_than", "greater_than"):
-        return "compare number"
-    if last_function.startswith("equal_"):
-        return "compare attribute"
-    return "query attribute" if last_function.startswith("query_") else last_function
+            members[group].append(mark)
+    in_order = sorted(members, key=lambda group: (len(group) * group.isdecimal(), group))
+    return {group: Score.of(members[group]) for group in in_order}
 
 
 @dataclass(frozen=True)

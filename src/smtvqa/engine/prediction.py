@@ -1,0 +1,60 @@
+"""`predict`: a run's answers to all of a source's questions."""
+
+import os
+from collections.abc import Mapping
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from smtvqa.data.sight import Sight
+from smtvqa.engine.answering import adjusted, answers_to, warn_before_answering
+from smtvqa.engine.matching import source_for
+from smtvqa.engine.run import Run
+from smtvqa.errors import InputError, unknown_name
+from smtvqa.files import write_file
+from smtvqa.progress import say
+from smtvqa.readers.predictions import DECLINED, FORMATS, exported, require_exportable
+
+_LEFT_OUT = "Its picture or features are missing or damaged."
+
+
+def predict(
+    run: str | PathLike[str],
+    source: str | PathLike[str],
+    *,
+    out: str | PathLike[str] | None = None,
+    format: str = "jsonl",
+    scenes: str | PathLike[str] | None = None,
+    images: str | PathLike[str] | None = None,
+    features: str | PathLike[str] | None = None,
+    columns: Mapping[str, str] | None = None,
+    skip_unusable: bool = False,
+    split: str | None = None,
+    embeddings: str | PathLike[str] | None = None,
+    guess: bool = False,
+) -> list[dict[str, Any]]:
+    """One record a question, in the source's order. With `out`, also written to that new file."""
+    if format not in FORMATS:
+        raise InputError(unknown_name("format", format, FORMATS))
+    if str(out).endswith(("/", os.sep)):
+        raise InputError(f"{out} names a folder. Name a file.")
+    if out is not None and Path(out).exists():
+        raise InputError(f"{out} already exists, and is never overwritten. Choose another file.")
+    opened = adjusted(Run.named(run), embeddings, guess)
+    found = source_for(opened, source, Sight.of(features, scenes, images, skip_unusable), columns)
+    warn_before_answering(opened, found)
+    data = found.split(split or found.split_to_evaluate())
+    asked = data.with_left_out().select(["set", "id", "image", "question"])
+    require_exportable(asked["id"].to_pylist(), format, str(source))
+
+    unanswered = {"answer": None, "confidence": 0.0, "reason": _LEFT_OUT}
+    records = [it | unanswered | {"unknown_words": [], "read_as": {}} for it in asked.to_pylist()]
+    for name, values in answers_to(opened, data).items():
+        for row, value in zip(data.kept_rows.tolist(), values, strict=True):
+            records[row][name] = value
+    if out is not None:
+        if format != "jsonl" and (count := sum(it["answer"] is None for it in records)):
+            say(f"{count:,} questions got no answer. The file has {DECLINED!r} for them")
+        Path(out).parent.mkdir(parents=True, exist_ok=True)
+        write_file(Path(out), exported(records, format).encode())
+    return records

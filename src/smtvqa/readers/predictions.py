@@ -1,0 +1,96 @@
+"""Files of answers, in each benchmark's submission format."""
+
+import json
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from smtvqa.errors import InputError, first_few, refuse
+from smtvqa.files import open_text
+from smtvqa.readers.json_stream import json_stream
+from smtvqa.readers.records import converted
+from smtvqa.schema import answer_text, valid_text
+
+FORMATS = ("jsonl", "clevr", "vqa", "gqa")
+DECLINED = "unknown"  # where a format needs an answer to every question
+
+
+class Prediction(NamedTuple):
+    place: str
+    id: str | None  # None where only the order says which question it answers
+    answer: str | None
+    set_name: str | None = None
+    question: str | None = None
+
+
+def require_exportable(ids: Sequence[str], format: str, label: str) -> None:
+    if format in ("vqa", "gqa") and len(set(ids)) < len(ids):
+        raise InputError(f"{label}: its sets share ids, which --format {format} cannot tell apart")
+    if format == "vqa" and (odd := [repr(id) for id in ids if not _is_whole_number(id)]):
+        raise InputError(f"{label}: --format vqa needs whole numbers as ids, not {first_few(odd)}")
+
+
+def exported(records: Iterable[Mapping[str, Any]], format: str) -> str:
+    if format == "jsonl":
+        return "".join(json.dumps(record) + "\n" for record in records)
+    pairs = ((it["id"], it["answer"] or DECLINED) for it in records)
+    if format == "clevr":
+        return "".join(f"{answer}\n" for _, answer in pairs)
+    entries = (
+        {"question_id": int(id), "answer": answer}
+        if format == "vqa"
+        else {"questionId": id, "prediction": answer}
+        for id, answer in pairs
+    )
+    return "[\n" + ",\n".join(map(json.dumps, entries)) + "\n]\n"
+
+
+def read_predictions(path: Path) -> list[Prediction]:
+    with json_stream(path) as stream:
+        opening = stream.peek()
+    if opening not in ("[", "{"):
+        with open_text(path) as file:
+            lines = [line.strip() for line in file]
+        while lines and not lines[-1]:
+            lines.pop()
+        return [Prediction(f"line {n}", None, line or None) for n, line in enumerate(lines, 1)]
+    problems: list[str] = []
+    predictions = list(converted(_records(path), path, _prediction, problems))
+    refuse(problems)
+    return predictions
+
+
+def _records(path: Path) -> Iterator[tuple[str, Any]]:
+    with json_stream(path) as stream:
+        if stream.peek() == "[":
+            yield from ((f"entry {n}", it) for n, it in enumerate(stream.items(), 1))
+            stream.require_end()
+        while stream.peek():
+            yield f"line {stream.line}", stream.value()
+
+
+def _prediction(record: dict[str, Any], place: str) -> Prediction:
+    if "questionId" in record:
+        if not isinstance(record["questionId"], str):
+            raise InputError("'questionId' must be text, or its leading zeros are lost")
+        return Prediction(place, record["questionId"], _answer(record["prediction"]))
+    if "question_id" in record:
+        if type(record["question_id"]) is not int:
+            raise InputError("'question_id' must be a whole number, not text")
+        return Prediction(place, str(record["question_id"]), _answer(record["answer"]))
+    if "id" not in record:
+        raise InputError("it has no 'id', 'question_id' or 'questionId'")
+    set_name, question = (
+        None if record.get(it) is None else str(record[it]) for it in ("set", "question")
+    )
+    return Prediction(place, str(record["id"]), _answer(record["answer"]), set_name, question)
+
+
+def _answer(answer: Any) -> str | None:
+    if not isinstance(answer, str | int | None):
+        raise InputError(f"the answer {answer!r} is not text, a whole number or a boolean")
+    return None if answer is None else valid_text(answer_text(answer))
+
+
+def _is_whole_number(id: str) -> bool:
+    return id.isascii() and id.isdecimal() and len(id) < 20 and str(int(id)) == id

@@ -1,0 +1,54 @@
+"""JSON Lines, a JSON list of rows, and the other shapes in which pandas writes a table."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from smtvqa.readers.json_stream import json_stream
+from smtvqa.readers.tables.columns import NEEDED, candidates, needed_roles_in
+
+
+def header(path: Path, named: Mapping[str, str]) -> list[str]:
+    """From all rows, for the first may lack a column."""
+    keys = (key for _, row in rows(path, named, []) if isinstance(row, dict) for key in row)
+    return list(dict.fromkeys(keys))
+
+
+def rows(path: Path, named: Mapping[str, str], problems: list[str]) -> Iterator[tuple[str, Any]]:
+    with json_stream(path) as stream:
+        if stream.peek() == "[":
+            yield from _numbered(stream.items())
+            stream.require_end()
+            return
+        is_first = True
+        while stream.peek():
+            line, value = stream.line, stream.value()
+            if is_first and not stream.peek() and (inner := _rows_within(value, named)) is not None:
+                yield from _numbered(inner)
+            else:
+                yield f"line {line}", value
+            is_first = False
+
+
+def _rows_within(whole: dict[str, Any], named: Mapping[str, str]) -> Iterable[Any] | None:
+    """None if the file's one object is itself the one row."""
+    if needed_roles_in(list(whole), named) == len(NEEDED):
+        questions = whole[candidates("question", list(whole), named)[0]]
+        if not isinstance(questions, list | dict):
+            return None
+        columns = {
+            name: dict(enumerate(cells)) if isinstance(cells, list) else cells
+            for name, cells in whole.items()
+            if isinstance(cells, list | dict)
+        }
+        keys = dict.fromkeys(key for cells in columns.values() for key in cells)
+        return ({name: cells.get(key) for name, cells in columns.items()} for key in keys)
+    if all(isinstance(row, dict) for row in whole.values()):
+        return whole.values()
+    lists = [it for it in whole.values() if isinstance(it, list) and it and isinstance(it[0], dict)]
+    asking = (it for it in lists if candidates("question", list(it[0]), named))
+    return next(asking, lists[0] if lists else None)
+
+
+def _numbered(values: Iterable[Any]) -> Iterator[tuple[str, Any]]:
+    return ((f"row {number}", value) for number, value in enumerate(values, 1))
