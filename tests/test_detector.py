@@ -7,7 +7,9 @@ from PIL import ExifTags, Image, ImageDraw
 import smtvqa
 from smtvqa import InputError, shipping
 from smtvqa.engine.detection import labels, lessons
+from smtvqa.engine.detection.samples import UNLABELLED, Pictures, recolored
 from smtvqa.readers.coco_boxes import read_coco
+from smtvqa.vision.detector.networks import CELL
 
 COLOURS = {"orange": (240, 140, 20), "teal": (20, 150, 150)}
 
@@ -133,3 +135,34 @@ def test_rebuild_makes_a_model_and_never_trains_on_the_test_pictures(
     model = shipping.rebuild(few, real_data / "templates" / "clevr", tmp_path / "out")
     assert [path.stem[-2:] for path in used if few in path.parents] == ["60", "67"]
     assert smtvqa.load(model).ask(used[0], "Count the teal cubes.").answer is None
+
+
+def test_recolouring_changes_hues_alone_and_hides_the_colours_label(tmp_path):
+    labelled = labels.read_labels(written(tmp_path, labelled_folder(tmp_path, 1)))
+    pictures, rng = (
+        Pictures([labelled], (128, 128), labels.attributes_in(labelled)),
+        np.random.default_rng(0),
+    )
+    for colour, hidden in [(None, {False}), (1, {False, True})]:
+        drawn = [lessons._crops(pictures, 0, pictures.boxes[0], rng, colour) for _ in range(60)]
+        labels_NG = np.concatenate([it[4][it[2]] for it in drawn])
+        assert set(labels_NG[:, 1] == UNLABELLED) == hidden and not labels_NG[:, 0].any()
+    before = pictures.pixels[0]
+    after = np.array(recolored(Image.fromarray(before), rng))
+    assert np.array_equal((before == 255).all(axis=2), (before == after).all(axis=2))
+    with pytest.raises(InputError, match=r"unknown attribute 'color'\. Did you mean 'colour'"):
+        smtvqa.train_detector(tmp_path / "boxes.json", tmp_path / "a.safetensors", recolor="color")
+
+
+def test_a_detectors_lessons_keep_each_object_on_its_side(tmp_path):
+    """Pictures are cut and scaled for the finder, and its target has to move with them."""
+    labelled = labels.read_labels(written(tmp_path, labelled_folder(tmp_path, 4)))
+    pictures, rng = (
+        Pictures([labelled], (128, 128), labels.attributes_in(labelled)),
+        np.random.default_rng(0),
+    )
+    for _ in range(20):
+        image_3HW, target_5HW = lessons._window(pictures, (96, 96), rng)
+        is_coloured_HW = image_3HW.std(dim=0) > image_3HW.std(dim=0).max() / 3
+        rows, columns = (CELL * (target_5HW[0] == 1).nonzero() + CELL // 2).T
+        assert is_coloured_HW[rows, columns].all()

@@ -16,7 +16,7 @@ CASES = {
     **{preset.name: (preset.name, NARROW) for preset in all_presets()},
     "smt-paper": ("smt-paper", NARROW | {"modules": 2}),
     "smt-sets, generic features": ("smt-sets", {}),
-    "smt-sets, generic features, named numbers": ("smt-sets", {"feature_dropout": 0.2}),
+    "smt-sets, generic features, named numbers": ("smt-sets", {}),
     "smt-sets, both": ("smt-sets", {"learned_modules": 2}),
     "smt-sets, learned only": ("smt-sets", {"learned_modules": 2, "operators": False}),
 }

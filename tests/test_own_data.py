@@ -213,7 +213,7 @@ def test_training_sees_each_picture_as_answering_does(train, backbone, tmp_path,
         trainer.model.register_forward_pre_hook(lambda m, given: seen.extend(given[: m.training]))
 
     monkeypatch.setattr(Trainer, "__init__", start_and_watch)
-    run = Run.open(train(tmp_path, steps=12))
+    run = Run.open(train(tmp_path, steps=12, settings={"feature_dropout": 0}))
     plain = run.encode(Source(tmp_path, Sight.of(backbone)).split("train")).batch(np.arange(6))
 
     def pictures(batch):

@@ -1,5 +1,6 @@
 """Against the published files in the folder that SMTVQA_REAL_DATA names."""
 
+import json
 import statistics
 from random import Random
 
@@ -8,10 +9,14 @@ from worlds import read
 
 import smtvqa
 from smtvqa.readers.clevr_scenes import read_scenes
+from smtvqa.readers.gqa_graphs import read_graphs
 from smtvqa.readers.questions import read_questions
-from smtvqa.schema import CLOSURE_TESTS
+from smtvqa.schema import ATTRIBUTES, CLOSURE_TESTS
+from smtvqa.vision.choice import named_extractor
+from smtvqa.vision.images import load_image
+from smtvqa.vision.likeness import is_like_clevr
 from smtvqa.world.executor import execute
-from smtvqa.world.scenes import random_scene
+from smtvqa.world.scenes import PALETTES, random_scene
 
 
 @pytest.fixture(scope="module")
@@ -74,3 +79,59 @@ def test_a_run_is_evaluated_on_the_published_layouts(real_data, run):
     assert (closure.total, closure.sets.keys()) == (1712, CLOSURE_TESTS.keys())
     official = smtvqa.evaluate(run, real_data / "closure-official", scenes=train_scenes)
     assert (official.total, official.templates.keys()) == (252, CLOSURE_TESTS.keys())
+
+
+def test_gqas_samples_load_and_go_through_to_a_submission(
+    real_data, quick_train, backbone, tmp_path
+):
+    gqa, out = real_data / "gqa", tmp_path / "answers.json"
+    options = {"features": backbone, "skip_unusable": True}
+    assert smtvqa.prepare(gqa, **options) == {"questions": 1, "questions1": 1, "testdev_tail": 3}
+    assert {name: len(it) for name, it in read_graphs(gqa / "sceneGraphs.json")}[
+        "2375429.jpg"
+    ] == 21
+    questions = gqa / "testdev_tail_questions.json"
+    run = quick_train(tmp_path / "run", questions, "smt-sets", steps=30, **options).folder
+    smtvqa.predict(run, questions, out=out, format="gqa", **options)
+    assert [it["questionId"] for it in json.loads(out.read_text())] == [
+        *json.loads(questions.read_text())
+    ]
+    scored = smtvqa.score(out, questions)
+    assert (scored.correct, scored.total, scored.types["open"].total) == (3, 1063, 807)
+
+
+def test_vqas_samples_load_and_go_through_to_a_submission(
+    real_data, quick_train, backbone, tmp_path
+):
+    vqa, out = real_data / "vqa2", tmp_path / "answers.json"
+    options = {"features": backbone, "skip_unusable": True}
+    run = quick_train(tmp_path / "run", vqa, "smt-sets", steps=30, **options).folder
+    smtvqa.predict(run, vqa, split="test", out=out, format="vqa", **options)
+    assert [it["question_id"] for it in json.loads(out.read_text())] == [
+        *range(458752000, 458752004),
+        262146000,
+    ]
+    assert smtvqa.score(out, vqa).accuracy == 80  # the sample has the same questions in each split
+
+
+def test_the_shipped_models_figures_on_clevr_humans_are_those_in_its_card(real_data):
+    minilm = "hf:sentence-transformers/all-MiniLM-L6-v2"
+    results = [
+        smtvqa.evaluate("clevr", real_data / "clevr-humans", embeddings=it) for it in (None, minilm)
+    ]
+    assert [(it.correct, it.declined, it.total) for it in results] == [(46, 47, 100), (47, 45, 100)]
+
+
+def test_the_palettes_are_cogents(real_data):
+    for name, ours in PALETTES.items():
+        published = json.loads((real_data / "templates" / f"CoGenT_{name}.json").read_text())
+        assert {
+            shape: list(ours.get(shape, ATTRIBUTES["color"])) for shape in published
+        } == published
+
+
+def test_official_pictures_get_our_detector_and_photographs_do_not(real_data):
+    detector = named_extractor("clevr")
+    official = sorted((real_data / "CLEVR_v1.0" / "images" / "train").iterdir())[-24:]
+    assert all(is_like_clevr(load_image(path), detector) for path in official)
+    assert not any(is_like_clevr(load_image(path), detector) for path in real_data.rglob("*.jpg"))

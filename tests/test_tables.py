@@ -140,6 +140,12 @@ def test_what_is_ambiguous_or_wrong_is_named_with_its_cause(tmp_path, content, m
         rows_of(tmp_path / "bad.csv")
 
 
+def test_ids_stay_as_they_are_written(tmp_path):
+    rows = [[id, "7.0", "Why?"] for id in ("007", "12.0")]
+    path = table(tmp_path / "q.csv", rows, ["question_id", "image_id", "question"])
+    assert [(it.id, it.image) for it in read_questions(path)] == [("007", "7"), ("12", "7")]
+
+
 def test_other_columns_can_be_named(tmp_path):
     rows = [[*row, "other"] for row in ROWS]
     path = table(tmp_path / "q.csv", rows, ["Foto", "Frage", "Lösung", "answer"])

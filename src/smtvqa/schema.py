@@ -197,6 +197,9 @@ def answer_text(answer: bool | int | str) -> str:
 
 def answer_key(answer: str) -> str:
     """What the spellings of one answer in a table share: Yes and yes, or 2 and 2.0, but not 02."""
-    return _NEEDLESS_POINT.sub(
-        r"\1", " ".join(unicodedata.normalize("NFC", answer).lower().split())
-    )
+    return whole_number(" ".join(unicodedata.normalize("NFC", answer).lower().split()))
+
+
+def whole_number(text: str) -> str:
+    """pandas writes 2 as 2.0 in a column that has a blank."""
+    return _NEEDLESS_POINT.sub(r"\1", text)

@@ -27,6 +27,7 @@ class TrainSettings(Settings):
     adam_beta2: float = setting(0.999, most=0.99999)
     weight_decay: float = setting(0.0)
     clip_norm: float = setting(0.0)  # 0 leaves gradients as they are
+    feature_dropout: float = setting(0.0, most=0.9)  # of generic features
     curriculum: tuple[tuple[float, float], ...] = ()
     sort_window: int = setting(1, least=1)  # batches that are drawn together and sorted by size
     most_tokens: int = setting(8000, least=256, most=1_000_000)

@@ -23,7 +23,7 @@ from smtvqa.errors import InputError, unknown_name
 from smtvqa.files import read_json, write_file, write_json
 from smtvqa.models import MODELS, Model
 from smtvqa.progress import say
-from smtvqa.text.neighbours import Neighbours
+from smtvqa.text.neighbours import NEARLY_THE_SAME, RELATED, Neighbours
 from smtvqa.vision.choice import stored_extractor
 from smtvqa.vision.detector.extractor import DetectorExtractor
 from smtvqa.vision.extractor import (
@@ -176,8 +176,10 @@ class Run:
 
     @cached_property
     def neighbours(self) -> Neighbours | None:
-        embeddings = self.recipe.training.embeddings
-        return Neighbours(embeddings, self.vocabulary.roles) if embeddings else None
+        if not (settings := self.recipe.training).embeddings:
+            return None
+        least_cosine = NEARLY_THE_SAME if settings.decline else RELATED
+        return Neighbours(settings.embeddings, self.vocabulary.roles, least_cosine)
 
     def with_stand_ins(self, split: Split) -> Split:
         if self.neighbours is None:

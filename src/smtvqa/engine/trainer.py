@@ -4,7 +4,7 @@ import json
 import math
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -109,7 +109,7 @@ class Trainer:
             for it in (credits.answers_QK, credits.marks_QK)
         )
         with torch.autocast(self.device.type, torch.bfloat16, enabled=self.precision == "bfloat16"):
-            output = self.model(batch.to(self.device))
+            output = self.model(self._with_dropout(batch.to(self.device)))
         losses = {"answer": answer_loss(output.logits_BA, answers_BK, marks_BK), **output.losses}
         stacked = torch.stack(list(losses.values()))
         self.model.zero_grad()
@@ -174,6 +174,15 @@ class Trainer:
             except InputError as error:
                 say(f"{error}. The weights of step {self.place.step:,} take its place.")
                 self._choose(self._val_accuracy())
+
+    def _with_dropout(self, batch: Batch) -> Batch:
+        """The same channels go throughout a picture, or its other regions would stand in."""
+        if not (self.settings.feature_dropout and self.run.vocabulary.feature_scale):
+            return batch
+        features_BNF = batch.features_BNF
+        kept_B1F = features_BNF.new_ones(len(features_BNF), 1, features_BNF.shape[2])
+        kept_B1F = torch.nn.functional.dropout(kept_B1F, self.settings.feature_dropout)
+        return replace(batch, features_BNF=features_BNF.mul_(kept_B1F))
 
     def _val_accuracy(self) -> float:
         answers, _ = likeliest_answers(self.model, self._val, self.settings.batch_size)

@@ -26,7 +26,7 @@ from smtvqa.hardware import cpu_threads
 from smtvqa.presets import DEFAULT_PRESET
 from smtvqa.progress import say
 from smtvqa.text.neighbours import Neighbours, from_anywhere
-from smtvqa.vision.extractor import DETECTOR_FILE, DIGEST_LETTERS
+from smtvqa.vision.extractor import DETECTOR_FILE, DIGEST_LETTERS, is_generic
 
 
 @dataclass(frozen=True)
@@ -74,6 +74,8 @@ def train(
         source_for(earlier, source, sight, columns) if earlier else Source(source, sight, columns)
     )
     train_data, val_data = training_splits(opened, split, val_split, chooses_features=not earlier)
+    if overrides.get("feature_dropout") and not is_generic(train_data.provenance.extractor):
+        raise InputError("the setting feature_dropout would have no effect on named attributes")
     data = {"train": _identity(train_data), "val": _identity(val_data)}
     with torch.random.fork_rng():  # the seed is the run's, not the caller's
         if stored is None:
@@ -108,7 +110,7 @@ def _recipe(
         and (stored.started_from or {}).get("weights") != _origin(parent)["weights"]
     ):
         raise InputError(f"cannot resume {stored.folder}: it did not start from {parent.name}")
-    if stored and (preset is None or (stored.started_from and preset == stored.recipe.preset)):
+    if stored and preset in (None, stored.recipe.preset):
         recipe = stored.recipe.overridden(overrides)
     elif parent:
         recipe = recipe_from(parent, preset, overrides)

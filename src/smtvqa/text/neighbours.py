@@ -14,7 +14,9 @@ from smtvqa.errors import InputError
 from smtvqa.files import open_text
 from smtvqa.schema import Floats
 
-LEAST_COSINE = 0.5
+# With MiniLM, words this near are variants of one word. Further off come synonyms and opposites
+# alike, which beats ignoring the word, but not saying that it is unknown.
+NEARLY_THE_SAME, RELATED = 0.8, 0.5
 _TOKENIZER = "tokenizer.json"
 _WORDS_PER_PASS, _MOST_PIECES = 256, 16
 
@@ -22,7 +24,10 @@ _WORDS_PER_PASS, _MOST_PIECES = 256, 16
 class Neighbours:
     """`embeddings` is hf:MODEL, a text encoder, or a text file in GloVe's or fastText's format."""
 
-    def __init__(self, embeddings: str, known: Iterable[str]) -> None:
+    def __init__(
+        self, embeddings: str, known: Iterable[str], least_cosine: float = RELATED
+    ) -> None:
+        self._least_cosine = least_cosine
         self._known = sorted(word for word in known if word.isalpha())
         self._vectors: dict[str, Floats | None] = {}
         if embeddings.startswith(hub.HF_PREFIX):
@@ -44,7 +49,7 @@ class Neighbours:
         (known, known_KD), (asked, asked_AD) = map(self._directions, (self._known, asked))
         found = {}
         for word, asked_D in zip(asked, asked_AD, strict=True) if known else ():
-            if (cosines_K := known_KD @ asked_D).max() >= LEAST_COSINE:
+            if (cosines_K := known_KD @ asked_D).max() >= self._least_cosine:
                 found[word] = known[cosines_K.argmax()]
         return found
 

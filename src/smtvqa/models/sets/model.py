@@ -30,10 +30,8 @@ class SMTSets(Model):
             *(OPERATORS if settings.operators else ()),
             *(f"learned {number + 1}" for number in range(learned)),
         )
-        self.encoder = (
-            GenericPerception(sizes.features, width, settings.feature_dropout)
-            if sizes.generic
-            else NamedPerception(sizes.features, width)
+        self.encoder = (GenericPerception if sizes.generic else NamedPerception)(
+            sizes.features, width
         )
         job_width = settings.learned_width if learned else 0
         self.lexicon = Lexicon(sizes.tokens, width, len(self.module_names), job_width)

@@ -25,9 +25,9 @@ class NamedPerception(nn.Sequential):
 class GenericPerception(nn.Module):
     """For a network's regions, most of which may be background, parts or repeats."""
 
-    def __init__(self, features: int, width: int, dropout: float) -> None:
+    def __init__(self, features: int, width: int) -> None:
         super().__init__()
-        self._widths, self._dropout = [width, _PRESENCE_WIDTH], dropout
+        self._widths = [width, _PRESENCE_WIDTH]
         # Large weights, scaled down in use, so that Adam's pace suits any number of features.
         self.weights_FX = nn.Parameter(_WEIGHT_SPREAD * torch.randn(features, sum(self._widths)))
         self.bias = nn.Parameter(torch.zeros(width))
@@ -36,11 +36,7 @@ class GenericPerception(nn.Module):
         nn.init.zeros_(self.presence.bias)
 
     def forward(self, batch: Batch) -> tuple[Tensor, Tensor]:
-        features_BNF = batch.features_BNF
-        if self.training and self._dropout:  # the same channels throughout a picture
-            kept_B1F = features_BNF.new_ones(len(features_BNF), 1, len(self.weights_FX))
-            features_BNF = features_BNF * F.dropout(kept_B1F, self._dropout)
-        projected_BNX = features_BNF @ self.weights_FX / len(self.weights_FX) ** 0.5
+        projected_BNX = batch.features_BNF @ self.weights_FX / len(self.weights_FX) ** 0.5
         objects_BND, look_BNH = projected_BNX.split(self._widths, dim=-1)
         extents_BN2 = batch.boxes_BN4[..., 2:] - batch.boxes_BN4[..., :2]
         place_BN4 = torch.cat(

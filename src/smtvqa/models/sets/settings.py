@@ -11,7 +11,6 @@ FEWEST_PROGRAMS = 2  # moves are learned from how programs differ
 @dataclass(frozen=True)
 class SetsSettings(Settings):
     width: int = setting(32, least=2, most=MOST_WIDTH)
-    feature_dropout: float = setting(0.0, most=0.9)  # of generic features
     operators: bool = True
     learned_modules: int = setting(0)
     learned_width: int = setting(16, least=2, most=MOST_WIDTH)

@@ -21,6 +21,7 @@ from smtvqa.schema import (
     answer_text,
     clean_question,
     valid_text,
+    whole_number,
 )
 
 _SPLIT_NAME = re.compile(r"\w[\w -]{0,39}")  # it becomes a folder's name
@@ -68,7 +69,7 @@ def image_of(row: dict[str, Any], path: Path) -> str:
             stored.parent.mkdir(parents=True, exist_ok=True)
             write_file(stored, image)
         return str(stored.absolute())
-    if not (name := _text(image, "image")):
+    if not (name := whole_number(_text(image, "image"))):
         raise InputError("the image is blank")
     if _URL.match(name):
         raise InputError(f"the image {name[:80]!r} is a URL. Download it, and name the file")
@@ -82,7 +83,7 @@ def _example(file: QuestionFile, row: dict[str, Any], place: str) -> Example:
     if not (question := _text(row["question"], "question")):
         raise InputError("the question is blank")
     return Example(
-        id=_text(row.get("id"), "id"),
+        id=whole_number(_text(row.get("id"), "id")),
         set_name=_text(row.get("set"), "set") or file.set_name,
         image=image_of(row, file.path),
         question=clean_question(question),
@@ -111,7 +112,7 @@ def _split_of(row: Any) -> str:
 
 
 def _text(cell: Any, role: str) -> str:
-    if isinstance(cell, float):  # pandas writes a blank as NaN, and then 2 as 2.0
+    if isinstance(cell, float):  # pandas writes a blank as NaN
         cell = None if math.isnan(cell) else int(cell) if cell.is_integer() else cell
     if isinstance(cell, list | dict | bytes):
         raise InputError(f"the {role} is not one text. Name another with --column {role}=NAME")

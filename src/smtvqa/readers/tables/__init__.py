@@ -57,6 +57,9 @@ def _format(path: Path) -> ModuleType:
         return parquet
     with json_stream(path) as stream:
         opening = stream.peek()
+    suffix = path.suffix.lower()
     # The title above a spreadsheet's header may start with a bracket.
-    is_json = opening == "{" or (opening == "[" and path.suffix.lower() not in (".csv", ".tsv"))
+    is_json = (
+        "json" in suffix or opening == "{" or (opening == "[" and suffix not in (".csv", ".tsv"))
+    )
     return json_rows if is_json else delimited

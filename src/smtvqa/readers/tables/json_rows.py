@@ -23,7 +23,8 @@ def rows(path: Path, named: Mapping[str, str], problems: list[str]) -> Iterator[
         is_first = True
         while stream.peek():
             line, value = stream.line, stream.value()
-            if is_first and not stream.peek() and (inner := _rows_within(value, named)) is not None:
+            is_whole = is_first and not stream.peek() and isinstance(value, dict)
+            if is_whole and (inner := _rows_within(value, named)) is not None:
                 yield from _numbered(inner)
             else:
                 yield f"line {line}", value
