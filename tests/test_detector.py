@@ -9,6 +9,7 @@ from smtvqa import InputError, shipping
 from smtvqa.engine.detection import labels, lessons
 from smtvqa.engine.detection.samples import UNLABELLED, Pictures, recolored
 from smtvqa.readers.coco_boxes import read_coco
+from smtvqa.vision.detector.model import Detector
 from smtvqa.vision.detector.networks import CELL
 
 COLOURS = {"orange": (240, 140, 20), "teal": (20, 150, 150)}
@@ -150,6 +151,11 @@ def test_recolouring_changes_hues_alone_and_hides_the_colours_label(tmp_path):
     before = pictures.pixels[0]
     after = np.array(recolored(Image.fromarray(before), rng))
     assert np.array_equal((before == 255).all(axis=2), (before == after).all(axis=2))
+    out = tmp_path / "free.safetensors"
+    smtvqa.train_detector(tmp_path / "boxes.json", out, size=64, steps=2, recolor="colour")
+    assert Detector.load(out).describer.colour.name.out_features == len(
+        pictures.labels[0][:, 1].unique()
+    )
     with pytest.raises(InputError, match=r"unknown attribute 'color'\. Did you mean 'colour'"):
         smtvqa.train_detector(tmp_path / "boxes.json", tmp_path / "a.safetensors", recolor="color")
 

@@ -34,14 +34,14 @@ def fit_detector(
     pictures = Pictures(sources, size, attributes, rng)
     with torch.random.fork_rng():
         torch.manual_seed(seed)
-        detector = Detector(size, attributes).to(best_device())
+        detector = Detector(size, attributes, recolor).to(best_device())
     _fit("finder", detector.finder, steps // 2, lambda: finder_loss(detector, pictures, rng))
     proposals = finder_proposals(detector, pictures)
     _fit(
         "describer",
         detector.describer,
         steps - steps // 2,
-        lambda: describer_loss(detector, pictures, proposals, rng, recolor),
+        lambda: describer_loss(detector, pictures, proposals, rng),
     )
     _fit_ground(detector, pictures.labelled)
     return detector

@@ -99,10 +99,8 @@ def describer_loss(
     pictures: Pictures,
     proposals: list[Tensor],
     rng: np.random.Generator,
-    recolor: str | None,
 ) -> Tensor:
-    """With `recolor`, that attribute names colours, and the others learn to ignore them."""
-    colour = list(detector.attributes).index(recolor) if recolor else None
+    colour = list(detector.attributes).index(detector.recolor) if detector.recolor else None
     parts: list[tuple[Tensor, ...]] = []
     while sum(len(part[0]) for part in parts) < CROPS:
         row = pictures.draw(rng)

@@ -45,11 +45,21 @@ class Detections:
 class Detector(nn.Module):
     ground_T2: Tensor  # from `ground_terms` to a position; zero where no positions were given
 
-    def __init__(self, size: tuple[int, int], attributes: Mapping[str, Sequence[str]]) -> None:
+    def __init__(
+        self,
+        size: tuple[int, int],
+        attributes: Mapping[str, Sequence[str]],
+        recolor: str | None = None,
+    ) -> None:
+        """`recolor` is the attribute that is a colour, where the others are to be free of it."""
         super().__init__()
-        self.size, self.attributes = size, attributes
+        self.size, self.attributes, self.recolor = size, attributes, recolor
         self.group_sizes = [len(values) for values in attributes.values()]
-        self.finder, self.describer = Finder(), Describer(sum(self.group_sizes))
+        colours = None
+        if recolor:
+            start = sum(self.group_sizes[: list(attributes).index(recolor)])
+            colours = range(start, start + len(attributes[recolor]))
+        self.finder, self.describer = Finder(), Describer(sum(self.group_sizes), colours)
         terms = ground_terms(torch.zeros(1, 2), torch.zeros(1, sum(self.group_sizes))).shape[1]
         self.register_buffer("ground_T2", torch.zeros(terms, 2))
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
@@ -115,6 +125,7 @@ class Detector(nn.Module):
             for name, tensor in self.state_dict().items()
         }
         about = {"format": DETECTOR_FORMAT, "size": self.size, "attributes": self.attributes}
+        about |= {"recolor": self.recolor} if self.recolor else {}
         write_file(path, safetensors.torch.save(tensors, {"detector": json.dumps(about)}))
 
     @classmethod
@@ -131,7 +142,7 @@ class Detector(nn.Module):
             if width not in SIDES or height not in SIDES:
                 raise ValueError(f"its picture size is {width}x{height}")
             with torch.random.fork_rng(devices=[]):  # loading must not disturb the caller's numbers
-                detector = cls((width, height), about["attributes"])
+                detector = cls((width, height), about["attributes"], about.get("recolor"))
             detector.load_state_dict(safetensors.torch.load_file(path))
         except (
             AttributeError,

@@ -85,10 +85,27 @@ def describer_input(image_3HW: Tensor, boxes_N4: Tensor) -> tuple[Tensor, Tensor
     return torch.cat([crops_N3SS, marks_N1SS], dim=1), places_N5
 
 
+class ColourReader(nn.Module):
+    """Names a colour from a weighted mean over single pixels, in which no outline is left."""
+
+    def __init__(self, colours: int) -> None:
+        super().__init__()
+        self.weigh = nn.Sequential(_layer(4, 8), nn.Conv2d(8, 1, 1))
+        self.pixel = nn.Sequential(_layer(3, 32, kernel=1), _layer(32, 32, kernel=1))
+        self.name = nn.Linear(32, colours)
+
+    def forward(self, crops_N4SS: Tensor) -> Tensor:
+        crops_N4SS = F.avg_pool2d(crops_N4SS, 2)
+        is_inside_N1X = crops_N4SS[:, 3:].flatten(2)
+        weights_N1X = (self.weigh(crops_N4SS).flatten(2) + (is_inside_N1X + 1e-4).log()).softmax(2)
+        return self.name((self.pixel(crops_N4SS[:, :3]).flatten(2) * weights_N1X).sum(dim=2))
+
+
 class Describer(nn.Module):
     """Says whether a box holds an object, where that object's centre is, and its attributes."""
 
-    def __init__(self, values: int) -> None:
+    def __init__(self, values: int, colours: range | None) -> None:
+        """`colours` are the places of those values that a ColourReader gives."""
         super().__init__()
         self.look = nn.Sequential(
             _layer(4, 16),
@@ -103,9 +120,14 @@ class Describer(nn.Module):
         self.place = nn.Sequential(nn.Linear(5, 64), nn.ReLU())
         self.mix = nn.Sequential(nn.Linear(128 * (CROP // 16) ** 2 + 64, 192), nn.ReLU())
         self.head = nn.Linear(192, 3 + values)
+        self._colours, self.colour = colours, ColourReader(len(colours)) if colours else None
 
     def forward(self, crops_N4SS: Tensor, places_N5: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The logit of an object, the way to its centre in crop sides, and the values' logits."""
         look = self.look(crops_N4SS.contiguous(memory_format=torch.channels_last))
         said = self.head(self.mix(torch.cat([look, self.place(places_N5)], dim=1)))
-        return said[:, 0], said[:, 1:3] / 4, said[:, 3:]
+        logits_NV = said[:, 3:]
+        if self._colours and self.colour:
+            start, stop = self._colours.start, self._colours.stop
+            logits_NV = logits_NV.slice_scatter(self.colour(crops_N4SS), 1, start, stop)
+        return said[:, 0], said[:, 1:3] / 4, logits_NV
