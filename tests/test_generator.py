@@ -10,8 +10,8 @@ from worlds import read
 
 import smtvqa
 from smtvqa import InputError
+from smtvqa.programs.executor import FUNCTIONS, IllPosed, execute
 from smtvqa.schema import Step
-from smtvqa.world.executor import FUNCTIONS, IllPosed, execute
 from smtvqa.world.holdout import HoldOut
 from smtvqa.world.scenes import DIRECTIONS, random_scene
 

@@ -8,6 +8,7 @@ import pytest
 from worlds import read
 
 import smtvqa
+from smtvqa.programs.executor import execute
 from smtvqa.readers.clevr_scenes import read_scenes
 from smtvqa.readers.gqa_graphs import read_graphs
 from smtvqa.readers.questions import read_questions
@@ -15,7 +16,6 @@ from smtvqa.schema import ATTRIBUTES, CLOSURE_TESTS
 from smtvqa.vision.choice import named_extractor
 from smtvqa.vision.images import load_image
 from smtvqa.vision.likeness import is_like_clevr
-from smtvqa.world.executor import execute
 from smtvqa.world.scenes import PALETTES, random_scene
 
 

@@ -7,10 +7,10 @@ from PIL import Image
 from worlds import read
 
 import smtvqa
+from smtvqa.programs.executor import execute
 from smtvqa.readers.clevr_scenes import read_scenes
 from smtvqa.schema import RADIUS, Scene, SceneObject
 from smtvqa.world.camera import Camera
-from smtvqa.world.executor import execute
 from smtvqa.world.renderer import PICTURE_SIZE, render, view_of
 from smtvqa.world.scenes import DIRECTIONS, random_scene
 

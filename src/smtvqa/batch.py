@@ -5,8 +5,9 @@ A answers. In a `pad` mask True marks padding; in `phrases_BLW` True marks a tok
 """
 
 import dataclasses
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Self
+from typing import Any, Self
 
 import torch
 from torch import Tensor
@@ -26,6 +27,8 @@ class Sizes:
     numerals: tuple[int | None, ...]  # for each answer, the whole number that it spells
     generic: bool = False  # the features are a network's activations, not named attributes
     numerals_may_name: bool = False  # 3 may also be what is printed on an object
+    token_texts: tuple[str, ...] = ()
+    answer_texts: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -39,9 +42,15 @@ class Batch:
     boxes_BN4: Tensor
     positions_BN2: Tensor
     region_pad_BN: Tensor
+    programs: Sequence[bytes] | None = (
+        None  # as programs.tokens spells them, if the model may see them
+    )
 
     def to(self, device: torch.device) -> Self:
-        moved = {name: tensor.to(device, non_blocking=True) for name, tensor in vars(self).items()}
+        tensors = {name: it for name, it in vars(self).items() if isinstance(it, Tensor)}
+        moved: dict[str, Any] = {
+            name: it.to(device, non_blocking=True) for name, it in tensors.items()
+        }
         return dataclasses.replace(self, **moved)
 
 

@@ -75,7 +75,7 @@ class Predictor:
         split = Split.build(
             [example],
             {example.image: regions},
-            source="the scene",
+            source="what was asked",
             fingerprint="",
             extractor=extractor,
         )

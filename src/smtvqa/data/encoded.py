@@ -13,7 +13,10 @@ from smtvqa.text.phrases import CUTTERS, NO_PHRASE
 
 
 class EncodedSplit:
-    def __init__(self, split: Split, vocabulary: Vocabulary, cutter: str) -> None:
+    def __init__(
+        self, split: Split, vocabulary: Vocabulary, cutter: str, with_programs: bool = False
+    ) -> None:
+        self._programs = split.questions["program"].combine_chunks() if with_programs else None
         self._regions, self._first_regions = split.regions, split.regions.starts[split.image_rows]
         self._feature_mean = np.array(vocabulary.feature_mean, np.float32)
         self._feature_scale = np.array(vocabulary.feature_scale or 1, np.float32)
@@ -82,7 +85,10 @@ class EncodedSplit:
             "positions_BN2": positions_BN2 * real_BN1,
             "region_pad_BN": region_pad_BN,
         }
-        return Batch(**{name: torch.from_numpy(array) for name, array in arrays.items()})
+        programs = None if self._programs is None else self._programs.take(rows).to_pylist()
+        return Batch(
+            **{name: torch.from_numpy(it) for name, it in arrays.items()}, programs=programs
+        )
 
 
 def _spans(starts_B: Ints, lengths_B: Ints) -> tuple[Ints, NDArray[np.bool_]]:

@@ -13,6 +13,7 @@ import pyarrow.parquet as pq
 
 from smtvqa.errors import InputError
 from smtvqa.files import cache_folder, file_digests, replacing, short_hash
+from smtvqa.programs.tokens import spelt
 from smtvqa.progress import Progress, say
 from smtvqa.readers import questions as readers
 from smtvqa.readers.questions.file import Notes, QuestionFile
@@ -30,7 +31,7 @@ _FACTS = {
     GQA: dict.fromkeys(("structural", "semantic", "detailed", "group"), _TEXT)
     | {"balanced": pa.bool_(), "steps": pa.int32(), "word_count": pa.int32(), "entailed": _TEXTS},
 }
-_CACHE_FORMAT = 2
+_CACHE_FORMAT = 3
 _QUESTIONS_PER_CHUNK = 20_000
 
 
@@ -127,6 +128,9 @@ def question_table(examples: Sequence[Example], kind: str = CLEVR_KIND) -> pa.Ta
         "place": [example.place for example in examples],
     }
     columns = {name: pa.array(values, _TEXT) for name, values in texts.items()}
+    columns["program"] = pa.array(
+        [spelt(it.program) if it.program else None for it in examples], pa.binary()
+    )
     for name, type in _FACTS[kind].items():
         columns[name] = pa.array(
             [it.facts.get(name) if it.facts else None for it in examples], type

@@ -1,7 +1,8 @@
 """What a run learns from its training split before the first step."""
 
 import unicodedata
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Self
 
@@ -71,7 +72,7 @@ class Vocabulary:
             counts=counts + _counts_among(new_answers, train),
         )
 
-    @property
+    @cached_property
     def sizes(self) -> Sizes:
         counts = set(self.answers if self.counts is None else self.counts)
         return Sizes(
@@ -82,6 +83,8 @@ class Vocabulary:
             numerals=tuple(_number(it) if it in counts else None for it in self.answers),
             generic=self.feature_scale is not None,
             numerals_may_name=self.numerals_may_name,
+            token_texts=tuple(self.tokenizer.decode([it]) for it in range(len(self.tokenizer))),
+            answer_texts=tuple(self.answers),
         )
 
     def unknown_words(self, split: Split) -> list[list[str]]:
@@ -96,7 +99,7 @@ class Vocabulary:
 
     def save(self, folder: Path) -> None:
         write_file(folder / "tokenizer.json", self.tokenizer.to_json().encode())
-        lists = {name: value for name, value in vars(self).items() if name != "tokenizer"}
+        lists = {it.name: getattr(self, it.name) for it in fields(self) if it.name != "tokenizer"}
         write_json(folder / "vocabulary.json", lists)
 
     @classmethod

@@ -85,8 +85,11 @@ def _answer_donors(run: Run, parent: Run) -> dict[int, int]:
 
 
 def _one_more(sizes: Sizes, name: str) -> Sizes:
-    numerals = (*sizes.numerals, None) if name == "answers" else sizes.numerals
-    return replace(sizes, numerals=numerals, **{name: getattr(sizes, name) + 1})
+    if name == "answers":
+        sizes = replace(
+            sizes, numerals=(*sizes.numerals, None), answer_texts=(*sizes.answer_texts, "")
+        )
+    return replace(sizes, **{name: getattr(sizes, name) + 1})
 
 
 def _shapes(recipe: Recipe, sizes: Sizes) -> dict[str, torch.Size]:

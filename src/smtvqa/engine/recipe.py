@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from smtvqa.errors import InputError, unknown_name
-from smtvqa.models import MODELS
+from smtvqa.models import MODELS, Need
 from smtvqa.presets import read_preset
 from smtvqa.settings import Settings, setting
 
@@ -91,6 +91,10 @@ class Recipe:
         return cls(
             preset, model_name, settings_type.pick_from(values), TrainSettings.pick_from(values)
         )
+
+    @property
+    def needs(self) -> set[Need]:
+        return MODELS[self.model_name].needs(self.model)
 
     @property
     def values(self) -> dict[str, Any]:

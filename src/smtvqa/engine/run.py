@@ -18,6 +18,7 @@ from smtvqa.data.encoded import EncodedSplit
 from smtvqa.data.signature import unlike_features
 from smtvqa.data.split import Split
 from smtvqa.data.vocabulary import Vocabulary
+from smtvqa.engine.needs import reads_programs, require_needs
 from smtvqa.engine.recipe import Recipe
 from smtvqa.errors import InputError, unknown_name
 from smtvqa.files import read_json, write_file, write_json
@@ -186,9 +187,12 @@ class Run:
             return split
         return replace(split, read_as=self.neighbours.of(split.parses.word_list))
 
-    def encode(self, split: Split) -> EncodedSplit:
+    def encode(self, split: Split, to_train: bool = False) -> EncodedSplit:
+        """A model is never shown a program that it is meant to do without."""
         self.require_fit(split)
-        return EncodedSplit(split, self.vocabulary, MODELS[self.recipe.model_name].cutter)
+        require_needs(self.recipe, split, to_train)
+        cutter = MODELS[self.recipe.model_name].cutter
+        return EncodedSplit(split, self.vocabulary, cutter, reads_programs(self.recipe, to_train))
 
 
 def write_tensors(path: Path, tensors: Mapping[str, Tensor], notes: Mapping[str, Any]) -> None:

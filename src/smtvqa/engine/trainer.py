@@ -54,7 +54,7 @@ class Trainer:
         self.run, self.settings = run, run.recipe.training
         settings = self.settings
         self.total_steps = settings.total_steps(len(train))
-        self._train, self._train_credits = run.encode(train), _credits(run, train)
+        self._train, self._train_credits = run.encode(train, to_train=True), _credits(run, train)
         self._validate_every = math.ceil(self.total_steps / settings.validations)
         val = run.with_stand_ins(self._affordable_part(val))
         self._val, self._val_credits = run.encode(val), _credits(run, val)

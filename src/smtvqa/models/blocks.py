@@ -54,16 +54,19 @@ class LayerNorms(nn.Module):
 class Blocks(nn.Module):
     """M post-norm blocks that all read the same input."""
 
-    def __init__(self, count: int, settings: BlockSettings) -> None:
+    def __init__(
+        self, count: int, settings: BlockSettings, *, key_width: int = 0, feed_forward: int = 0
+    ) -> None:
         super().__init__()
         width, std = settings.width, settings.init_std
+        feed_forward = feed_forward or FEED_FORWARD_FACTOR * width
         self.count, self.heads, self.dropout = count, settings.heads, settings.dropout
         self.query = linear(width, count * width, std)
-        self.key_value = linear(width, 2 * count * width, std)
+        self.key_value = linear(key_width or width, 2 * count * width, std)
         self.project = Linears(count, width, width, std)
         self.attention_norm = LayerNorms(count, width)
-        self.expand = Linears(count, width, FEED_FORWARD_FACTOR * width, std)
-        self.contract = Linears(count, FEED_FORWARD_FACTOR * width, width, std)
+        self.expand = Linears(count, width, feed_forward, std)
+        self.contract = Linears(count, feed_forward, width, std)
         self.output_norm = LayerNorms(count, width)
 
     def forward(self, queries_BTD: Tensor, keys_BKD: Tensor, bias: Tensor) -> Tensor:

@@ -1,5 +1,7 @@
 """The input of the Transformer models (Kamata et al., Eq. 2-4). Axes are those of batch.py."""
 
+from dataclasses import replace
+
 import torch
 from torch import Tensor, nn
 
@@ -48,6 +50,20 @@ class RegionEmbedding(nn.Module):
         area_BN1 = (boxes_BN4[..., 2:] - boxes_BN4[..., :2]).prod(dim=-1, keepdim=True)
         boxes_BND = self.box(torch.cat([boxes_BN4, area_BN1], dim=-1))
         return self.dropout(self.norm(self.features(batch.features_BNF) + boxes_BND))
+
+
+def with_mean_region(batch: Batch) -> Batch:
+    """With a first region for the whole picture, as ViLBERT has."""
+    count_B11 = (~batch.region_pad_BN).sum(dim=1)[:, None, None].clamp(min=1)
+    mean_B1F = batch.features_BNF.sum(dim=1, keepdim=True) / count_B11
+    whole_B14 = mean_B1F.new_tensor([0, 0, 1, 1]).expand(len(mean_B1F), 1, -1)
+    return replace(
+        batch,
+        features_BNF=torch.cat([mean_B1F, batch.features_BNF], dim=1),
+        boxes_BN4=torch.cat([whole_B14, batch.boxes_BN4], dim=1),
+        positions_BN2=nn.functional.pad(batch.positions_BN2, (0, 0, 1, 0)),
+        region_pad_BN=nn.functional.pad(batch.region_pad_BN, (1, 0)),
+    )
 
 
 class VisualTokens(nn.Module):

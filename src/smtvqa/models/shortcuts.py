@@ -1,6 +1,6 @@
 """Two additions, not in the paper, that let a small Transformer learn CLEVR on a CPU.
 
-Both models that can use them get the same ones. Axes are those of batch.py and blocks.py.
+Every Transformer gets the same ones. Axes are those of batch.py and blocks.py.
 """
 
 from dataclasses import dataclass
@@ -28,25 +28,31 @@ class WordGate(nn.Module):
     Attention takes thousands of steps to discover this match between words and regions.
     """
 
-    def __init__(self, settings: BlockSettings) -> None:
+    def __init__(
+        self, settings: BlockSettings, word_width: int = 0, leading: int = len(SPECIAL_TOKENS)
+    ) -> None:
+        """`leading` tokens come before the regions."""
         super().__init__()
-        self.words = linear(settings.width, settings.width, settings.init_std, bias=False)
+        self._leading = leading
+        self.words = linear(
+            word_width or settings.width, settings.width, settings.init_std, bias=False
+        )
         self.regions = linear(settings.width, settings.width, settings.init_std)
 
     def forward(self, visual_BTD: Tensor, words_BWD: Tensor, shown_BLW: Tensor) -> list[Tensor]:
         """What to add to the visual tokens before each of L layers."""
         weights_BLW = shown_BLW / shown_BLW.sum(dim=-1, keepdim=True).clamp(min=1).sqrt()
         gates_BLD = self.words(weights_BLW @ words_BWD)
-        special = len(SPECIAL_TOKENS)
-        regions_BTD = F.pad(self.regions(visual_BTD[:, special:]), (0, 0, special, 0))
+        regions_BTD = F.pad(self.regions(visual_BTD[:, self._leading :]), (0, 0, self._leading, 0))
         return [gate_BD[:, None] * regions_BTD for gate_BD in gates_BLD.unbind(1)]
 
 
 class OffsetBias(nn.Module):
     """Biases each head's attention between regions by the side on which one is of the other."""
 
-    def __init__(self, heads: int) -> None:
+    def __init__(self, heads: int, leading: int = len(SPECIAL_TOKENS)) -> None:
         super().__init__()
+        self._leading = leading
         self.sides = nn.Parameter(2 * torch.randn(heads, 2))
 
     def forward(self, batch: Batch) -> Tensor:
@@ -55,8 +61,7 @@ class OffsetBias(nn.Module):
         bias_BHNN = torch.einsum(
             "bijs,hs->bhij", (OFFSET_SHARPNESS * offsets_BNN2).tanh(), self.sides
         )
-        special = len(SPECIAL_TOKENS)
-        return F.pad(bias_BHNN, (special, 0, special, 0))
+        return F.pad(bias_BHNN, (self._leading, 0, self._leading, 0))
 
 
 def resized(bias_BHTT: Tensor, queries: int, keys: int) -> Tensor:

@@ -11,10 +11,12 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from smtvqa.batch import Batch, Output, Sizes
-from smtvqa.models.base import Model
+from smtvqa.errors import InputError
+from smtvqa.models.base import Model, Need
 from smtvqa.models.blocks import Blocks, hiding, linear, mlp
-from smtvqa.models.embeddings import VisualTokens, WordEmbedding
+from smtvqa.models.embeddings import VisualTokens, WordEmbedding, embedding
 from smtvqa.models.shortcuts import OffsetBias, ShortcutSettings, WordGate, resized
+from smtvqa.programs.tokens import ARGUMENTS, FUNCTION_NAMES, nodes_of
 from smtvqa.settings import setting
 
 
@@ -26,15 +28,23 @@ class SMTSettings(ShortcutSettings):
     closing_layers: int = setting(1)
     last_phrase_first: bool = False
     parsing: bool = True
+    oracle: str = setting("none", choices=("none", "function", "program"))  # Sec. 4.5
     extra_losses: bool = True
     sparsity: float = setting(5e-4)  # gamma in Eq. 9
     diversity: float = setting(5e-5)  # epsilon in Eq. 9
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.oracle != "none" and self.parsing:
+            raise InputError("an oracle takes the place of parsing, so set parsing=false")
 
     def unused(self) -> dict[str, str]:
         idle: dict[str, str] = {}
         if not self.extra_losses:
             idle |= dict.fromkeys(("sparsity", "diversity"), "extra_losses is false")
-        if not self.parsing:
+        if self.oracle != "none":
+            idle["last_phrase_first"] = "an oracle sets the order"
+        elif not self.parsing:
             by_phrase = ("own_depth", "closing_layers", "last_phrase_first")
             return idle | dict.fromkeys(by_phrase, "parsing is false")
         if self.own_depth:
@@ -45,17 +55,29 @@ class SMTSettings(ShortcutSettings):
 class SMT(Model):
     settings_type = SMTSettings
 
+    @classmethod
+    def needs(cls, settings: SMTSettings) -> set[Need]:
+        return set() if settings.oracle == "none" else {Need.TRUE_PROGRAMS}
+
     def __init__(self, settings: SMTSettings, sizes: Sizes) -> None:
         super().__init__(settings, sizes)
         width, std = settings.width, settings.init_std
         self.settings = settings
         self.module_names = tuple(f"module {number + 1}" for number in range(settings.modules))
-        self.words = WordEmbedding(settings, sizes, with_tags=settings.parsing)
+        self.words: nn.Module
+        if settings.oracle == "program":  # the last row is PAD
+            self.words = nn.Sequential(embedding(len(ARGUMENTS) + 1, settings), nn.LayerNorm(width))
+        else:
+            self.words = WordEmbedding(settings, sizes, with_tags=settings.parsing)
         self.visual = VisualTokens(settings, sizes)
         self.bank = Blocks(settings.modules, settings)
-        # No last bias: the softmax of Eq. 5 would cancel it.
+        # No last bias: the softmax of Eq. 5 would cancel it. A function scores all modules at once.
+        scores = 1 if settings.oracle == "none" else settings.modules
         self.controller = nn.Sequential(
-            linear(width, width, std), nn.GELU(), linear(width, 1, std, bias=False)
+            linear(width, width, std), nn.GELU(), linear(width, scores, std, bias=False)
+        )
+        self.functions = (
+            None if settings.oracle == "none" else nn.Embedding(len(FUNCTION_NAMES) + 1, width)
         )
         self.head = mlp(width, 2 * width, sizes.answers, std)
         self.gate = WordGate(settings) if settings.word_gate else None
@@ -64,8 +86,15 @@ class SMT(Model):
         )
 
     def forward(self, batch: Batch) -> Output:
-        shown_BLW, depth_B = self._layer_plan(batch)
-        words_BWD = self.words(batch)
+        if self.functions:
+            words_BWD, shown_BLW, depth_B, functions_BL = self._oracle_plan(batch)
+            told_LMB = self.controller(self.functions(functions_BL)).permute(1, 2, 0).unbind()
+        else:
+            (shown_BLW, depth_B), words_BWD, told_LMB = (
+                self._layer_plan(batch),
+                self.words(batch),
+                None,
+            )
         visual_BTD, visual_pad_BT = self.visual(batch)
         gated = self.gate(visual_BTD, words_BWD, shown_BLW) if self.gate else None
         offsets_BHTT = self.offsets(batch) if self.offsets else None
@@ -87,7 +116,9 @@ class SMT(Model):
             bias = hiding(torch.cat([visual_pad_BT, phrase_pad_BP], dim=1))
             if offsets_BHTT is not None:
                 bias = bias + resized(offsets_BHTT, queries_BTD.shape[1], keys_BKD.shape[1])
-            state_BTD, log_weights_BM = self._layer(queries_BTD, keys_BKD, bias)
+            state_BTD, log_weights_BM = self._layer(
+                queries_BTD, keys_BKD, bias, told_LMB[layer] if told_LMB else None
+            )
             visual_BTD, words_BWD = state_BTD.split([visual_count, words_BWD.shape[1]], dim=1)
             first_tokens.append(visual_BTD[:, 0])
             log_weights.append(log_weights_BM)
@@ -100,13 +131,16 @@ class SMT(Model):
         if self.settings.extra_losses:
             losses["sparsity"] = self.settings.sparsity * sparsity_loss(log_weights_BLM, ran_BL1)
             losses["diversity"] = self.settings.diversity * diversity_loss(weights_BLM, ran_BL1)
-        return Output(self.head(last_BD), losses, shown_BLW, weights_BLM)  # Eq. 6
+        phrases_BLW = None if self.settings.oracle == "program" else shown_BLW
+        return Output(self.head(last_BD), losses, phrases_BLW, weights_BLM)  # Eq. 6
 
-    def _layer(self, queries_BTD: Tensor, keys_BKD: Tensor, bias: Tensor) -> tuple[Tensor, Tensor]:
+    def _layer(
+        self, queries_BTD: Tensor, keys_BKD: Tensor, bias: Tensor, scores_MB: Tensor | None
+    ) -> tuple[Tensor, Tensor]:
         """Eq. 1 and 5: the modules' outputs, mixed by the controller's weights."""
         outputs_MBTD = self.bank(queries_BTD, keys_BKD, bias)
-        # Sec. 4.1: the controller sends no gradient into the first tokens.
-        scores_MB = self.controller(outputs_MBTD[:, :, 0].detach())[..., 0]
+        if scores_MB is None:  # Sec. 4.1: the controller sends no gradient into the first tokens.
+            scores_MB = self.controller(outputs_MBTD[:, :, 0].detach())[..., 0]
         log_weights_MB = scores_MB.float().log_softmax(dim=0)
         return (log_weights_MB.exp()[..., None, None] * outputs_MBTD).sum(dim=0), log_weights_MB.T
 
@@ -128,6 +162,35 @@ class SMT(Model):
             ) % layers
             shown_BLW = _pick(shown_BLW, reverse_BL)
         return shown_BLW, depth_B
+
+    def _oracle_plan(self, batch: Batch) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """Fig. 3: the words, a layer for each step of the true program, and its function."""
+        assert batch.programs
+        settings, trees = self.settings, list(map(nodes_of, batch.programs))
+        depths = [
+            len(it) + settings.closing_layers
+            if settings.own_depth
+            else max(len(it), settings.layers)
+            for it in trees
+        ]
+        steps = [
+            [(FUNCTION_NAMES.index(it.function), ARGUMENTS.index(it.argument)) for it in tree]
+            for tree in trees
+        ]
+        padded = [
+            it + [(len(FUNCTION_NAMES), len(ARGUMENTS))] * (max(depths) - len(it)) for it in steps
+        ]
+        functions_BL, arguments_BL = batch.tokens_BW.new_tensor(padded).unbind(2)
+        depth_B, (B, L) = batch.tokens_BW.new_tensor(depths), functions_BL.shape
+        if settings.oracle == "function":
+            return (
+                self.words(batch),
+                ~batch.token_pad_BW[:, None].expand(-1, L, -1),
+                depth_B,
+                functions_BL,
+            )
+        own_BLL = torch.eye(L, dtype=torch.bool, device=depth_B.device).expand(B, -1, -1)
+        return self.words(arguments_BL), own_BLL, depth_B, functions_BL
 
 
 def sparsity_loss(log_weights_BLM: Tensor, ran_BL1: Tensor) -> Tensor:

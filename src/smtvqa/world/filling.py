@@ -10,8 +10,8 @@ from math import inf
 from random import Random
 from typing import Any
 
+from smtvqa.programs.executor import FUNCTIONS, IllPosed, SceneIndex
 from smtvqa.schema import ATTRIBUTES, RELATIONS
-from smtvqa.world.executor import FUNCTIONS, IllPosed, SceneIndex
 from smtvqa.world.templates import Description, Template, Values
 
 Filter = tuple[str, ...]  # a value, or "", for each attribute

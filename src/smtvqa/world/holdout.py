@@ -14,8 +14,8 @@ import re
 from dataclasses import dataclass
 
 from smtvqa.errors import InputError, unknown_name
+from smtvqa.programs.executor import FUNCTIONS
 from smtvqa.schema import ATTRIBUTES, RELATIONS, Program, Step
-from smtvqa.world.executor import FUNCTIONS
 
 _FUNCTION_OF_VALUE = {
     **{value: f"filter_{name}" for name, values in ATTRIBUTES.items() for value in values},

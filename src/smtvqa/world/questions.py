@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterable
 from random import Random
 from typing import Any, NamedTuple
 
+from smtvqa.programs.executor import SceneIndex
 from smtvqa.schema import Program, Scene, answer_text
-from smtvqa.world.executor import SceneIndex
 from smtvqa.world.filling import Filler
 from smtvqa.world.templates import Template
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 from random import Random
 from typing import Any
 
+from smtvqa.programs.executor import FUNCTIONS, IllPosed, SceneIndex, run
 from smtvqa.schema import ATTRIBUTES, CLOSURE_TESTS, Program, Step
-from smtvqa.world.executor import FUNCTIONS, IllPosed, SceneIndex, run
 
 
 @dataclass(frozen=True)

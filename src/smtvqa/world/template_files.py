@@ -7,8 +7,8 @@ from typing import Any
 
 from smtvqa.errors import InputError, unknown_name
 from smtvqa.files import read_json
+from smtvqa.programs.executor import FUNCTIONS
 from smtvqa.schema import ATTRIBUTES, RELATIONS
-from smtvqa.world.executor import FUNCTIONS
 from smtvqa.world.rules import rules_for
 from smtvqa.world.templates import SLOT, Node, Template
 

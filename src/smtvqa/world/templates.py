@@ -8,8 +8,8 @@ from functools import cached_property
 from random import Random
 from typing import NamedTuple
 
+from smtvqa.programs.executor import FUNCTIONS, check_types
 from smtvqa.schema import ATTRIBUTES, Program, Step
-from smtvqa.world.executor import FUNCTIONS, check_types
 from smtvqa.world.rules import CLEVR_RULES, Rules
 
 SLOT = re.compile(r"<[^<>\s]+>")

@@ -87,6 +87,16 @@ FUNCTIONS = {
 }
 
 
+def _first(_: SceneIndex, things: int) -> int:
+    if not things:
+        raise IllPosed("the question speaks of one object, but none fits")
+    return things & -things
+
+
+# For programs and objects that a model made, where "the" object may be one of several.
+LENIENT = FUNCTIONS | {"unique": Function(("set",), "object", _first)}
+
+
 def check_types(program: Program) -> str:
     """Return the kind of the program's result, or say which step cannot run."""
     kinds: list[str] = []

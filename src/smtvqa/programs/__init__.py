@@ -1,0 +1,1 @@
+"""CLEVR's programs: running them, and spelling them as tokens."""
