@@ -104,7 +104,7 @@ def test_gqas_measures_match_those_worked_by_hand(gqa, tmp_path):
 @pytest.mark.parametrize(
     ("given", "message"),
     [
-        ([*GIVEN.items()][1:], "no answer to 1 questions of .*: 07333408"),
+        ([*GIVEN.items()][1:], "no answer to 1 question of .*: 07333408"),
         ([*GIVEN.items(), ("2", "red")], "entry 6: the id 2 is also at entry 2"),
         ([(7333408, "red")], "entry 1: 'questionId' must be text"),
     ],
@@ -207,15 +207,29 @@ def test_vqa_is_joined_by_id_and_gives_part_marks(vqa, tmp_path, cli):
 @pytest.mark.parametrize(
     ("ids", "message"),
     [
-        ([11, 12], "no answer to 1 questions of .*: 21"),
+        ([11, 12], "no answer to 1 question of .*: 21"),
         ([11, 12, 21, 12], "entry 4: the id 12 is also at entry 2"),
-        ([11, 12, 21, 22], r"1 ids are not in .*: 22 \(entry 4\)"),
+        ([11, 12, 21, 22], r"lacks 1 id: 22 \(entry 4\)"),
         ([11, "12", 21], "entry 2: 'question_id' must be a whole number"),
     ],
 )
 def test_a_missing_or_repeated_vqa_id_is_refused(vqa, tmp_path, ids, message):
     with pytest.raises(InputError, match=message):
         smtvqa.score(vqa_file(tmp_path / "given.json", [(id, "red") for id in ids]), vqa)
+
+
+def test_vqas_downloads_may_be_unpacked_apart(vqa, tmp_path, capsys):
+    for path in list(vqa.glob("*val2014*.json")):
+        folder = vqa / f"v2_{path.stem.split('_')[-1].capitalize()}_Val_mscoco"
+        folder.mkdir()
+        path.rename(folder / path.name)
+    assert (
+        smtvqa.score(vqa_file(tmp_path / "given.json", [(id, "pink") for id in TEN]), vqa).correct
+        == 1.9
+    )
+    (tmp_path / "no-header.csv").write_text("11,red\n12,2\n21,pink\n")
+    smtvqa.score(tmp_path / "no-header.csv", vqa)
+    assert "3 answers would fit no question" in capsys.readouterr().err
 
 
 def test_a_question_file_with_a_repeated_id_is_refused(vqa):
@@ -238,7 +252,7 @@ def test_vqa_trains_on_soft_targets_and_ends_in_a_submission(quick_train, vqa, b
     assert records[0]["confidence"] == pytest.approx(1 / 1.9, abs=0.03)  # pink has 0.9 of the 1.9
 
 
-@pytest.mark.parametrize("format", ["jsonl", "clevr", "vqa", "gqa"])
+@pytest.mark.parametrize("format", ["jsonl", "csv", "clevr", "vqa", "gqa"])
 def test_score_agrees_with_evaluate_in_each_format(run, world, tmp_path, format):
     smtvqa.predict(run, world, out=tmp_path / "answers", format=format)
     scored, evaluated = smtvqa.score(tmp_path / "answers", world), smtvqa.evaluate(run, world)
@@ -288,6 +302,12 @@ def test_cogent_trains_and_validates_on_a_and_tests_on_b(quick_train, tmp_path):
     sources = [it["source"] for it in Run.open(run).data.values()]
     assert sources == ["CLEVR_trainA_questions.json", "CLEVR_valA_questions.json"]
     assert smtvqa.evaluate(run, tmp_path / "cogent").split == "valB"
+    smtvqa.train(tmp_path / "cogent", tmp_path / "b", from_run=run, split="valB", steps=1)
+    tuned = smtvqa.evaluate(tmp_path / "b", tmp_path / "cogent")
+    assert (tuned.total, tuned.on_trained_pictures) == (
+        Run.open(tmp_path / "b").data["val"]["questions"],
+        0,
+    )
 
 
 @pytest.mark.parametrize("name", ["CLEVR-Humans-{}.json", "CLEVR_humans_{}.json"])

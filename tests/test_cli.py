@@ -84,7 +84,26 @@ def test_set_reaches_the_run(cli, world, tmp_path):
 def test_presets_are_listed(cli):
     names = {preset["name"] for preset in json.loads(cli("presets", "--json")[1])}
     sizes = ["smt-paper", "smt-small", "smt-tiny", "transformer-paper", "transformer-small"]
-    assert names == {*sizes, "smt-sets", "question-only"}
+    systems = [
+        "mac",
+        "film",
+        "stack-nmn",
+        "vilbert",
+        "mdetr",
+        "ns-vqa",
+        "vector-nmn",
+        "cosatt",
+        "tmn",
+        "glt",
+    ]
+    systems += ["vector-nmn-gt", "smt-gt-function", "smt-gt-program"]
+    assert names == {
+        *sizes,
+        "smt-sets",
+        "question-only",
+        *systems,
+        *(f"{it}-paper" for it in systems),
+    }
 
 
 @pytest.mark.parametrize(

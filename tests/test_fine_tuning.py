@@ -14,6 +14,7 @@ from smtvqa.data.source import Source
 from smtvqa.engine.fine_tuning import inherit_weights
 from smtvqa.engine.run import Run
 from smtvqa.text.neighbours import Neighbours
+from smtvqa.world.scenes import DIRECTIONS
 
 VECTORS = (
     "5 3\ncube 1 0 0\nsphere 0 1 0\n. . . 1 1 1\nbox 0.9 0.1 0\norb 0.2 0.9 0.1\nzebra 0 0 1\n"
@@ -81,7 +82,7 @@ def test_the_shipped_model_learns_a_word_and_an_answer_and_forgets_little(
         200,
     ]
     code, _, err = cli(*command, "--from", "clevr")
-    assert code == 0 and "with 2 new words and 1 new answers" in err
+    assert code == 0 and "with 2 new words and 1 new answer" in err
     assert smtvqa.evaluate("clevr", **reworded).accuracy < 85
     assert smtvqa.evaluate(out, **reworded).accuracy > 95
     kept = smtvqa.evaluate(out, world, features="scene").types
@@ -148,6 +149,11 @@ def test_with_embeddings_a_new_word_starts_as_its_neighbour(
         and concepts[box].norm() > 0.1
     )
     assert run.neighbours.of(["orb"]) == {"orb": "sphere"}
+    vectors.unlink()
+    assert (
+        smtvqa.load(".").ask({"objects": [], "directions": DIRECTIONS}, "Is there a box?").answer
+        == "no"
+    )
 
 
 @pytest.mark.parametrize(

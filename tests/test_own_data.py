@@ -154,8 +154,47 @@ def test_no_picture_is_both_trained_on_and_held_back(train, backbone, tmp_path, 
     scored = smtvqa.evaluate(run, path)
     assert (scored.split, scored.total) == ("val", 4)
     assert smtvqa.evaluate(run, path, split="all").total == 40
-    assert "was trained on 36 of these 40 questions" in capsys.readouterr().err
-    assert smtvqa.evaluate(run, table(tmp_path / "other.csv", rows[:7])).total == 7
+    assert "36 of 40 questions are about pictures that were trained on" in capsys.readouterr().err
+    other = smtvqa.evaluate(
+        run, table(tmp_path / "other.csv", [(i, "Which hue?", a) for i, _, a in rows])
+    )
+    assert (other.total, other.on_trained_pictures) == (20, 18)
+
+
+def test_no_edit_and_no_fine_tuning_brings_a_trained_picture_into_validation(
+    train, backbone, tmp_path
+):
+    rows = colour_rows(tmp_path, range(40))
+    run = train(table(tmp_path / "q.csv", rows[:30]), steps=2)
+    held = {it["image"] for it in smtvqa.predict(run, tmp_path / "q.csv", split="val")}
+    edited = table(
+        tmp_path / "edited.csv",
+        [row for row in reversed(rows) if row[0] in held or row in rows[5:]],
+    )
+    smtvqa.prepare(edited, features=backbone, out=tmp_path / "prepared")
+    for source, split in [(edited, None), (edited, "val"), (tmp_path / "prepared", None)]:
+        result = smtvqa.evaluate(run, source, split=split)
+        assert (result.total, result.on_trained_pictures) == (len(held) + 10, 0)
+
+    tuned = smtvqa.train(edited, tmp_path / "tuned", from_run=run, steps=2)
+    (new_held,) = smtvqa.predict(tuned.folder, edited, split="val")
+    assert new_held["image"] in held | {row[0] for row in rows[30:]}
+    assert smtvqa.train(edited, tuned.folder, resume=True).val_accuracy == tuned.val_accuracy
+    with pytest.raises(InputError, match="would be scored on different questions"):
+        smtvqa.compare(edited, [run, tuned.folder])
+
+
+@pytest.mark.parametrize("name", ["answers.jsonl", "val_answers.csv"])
+def test_predictions_in_the_data_folder_never_pass_for_data(train, tmp_path, name):
+    rows = [(i, "=1+1?", f"@{a}") for i, _, a in colour_rows(tmp_path / "data", range(6))]
+    table(tmp_path / "data" / "train.csv", rows[:4])
+    table(tmp_path / "data" / "val.csv", rows[4:])
+    run, out = train(tmp_path / "data", steps=2), tmp_path / "data" / name
+    before = smtvqa.evaluate(run, tmp_path / "data")
+    smtvqa.predict(run, tmp_path / "data", out=out)
+    assert smtvqa.evaluate(run, tmp_path / "data") == before
+    assert smtvqa.score(out, tmp_path / "data").correct == before.correct
+    assert (",'=1+1?,'@" in out.read_text("utf-8")) == (out.suffix == ".csv")
 
 
 def test_rare_answers_beyond_the_limit_count_as_wrong(train, tmp_path):

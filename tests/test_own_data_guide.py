@@ -29,5 +29,5 @@ def test_the_guides_commands_lead_to_a_model(cli, backbone, tmp_path, monkeypatc
     assert re.search(r"questions +180 +20\n", printed["prepare"])
     assert re.search(r"all questions +100\.0 .* 20\n", printed["evaluate"])
     assert printed["ask"].startswith(colours["photos/0001.jpg"])
-    assert len(Path("answers.jsonl").read_text().splitlines()) == 60
+    assert len(Path("answers.csv").read_bytes().splitlines()) == 1 + 60
     assert json.loads(cli("evaluate", "runs/more", "more.csv", "--json")[1])["accuracy"] == 100

@@ -123,7 +123,9 @@ def test_any_answer_survives_any_dialect(tmp_path_factory, answers, delimiter, e
         ("image,question\nhttps://example.org/a.png,Why?", "row 2: the image .* is a URL"),
         ("image,question,answer\na.png,Why?," + "x" * 1001, "row 2: the answer has 1,001 char"),
         ("image,question,split\na,Why?,train\nb,Why?,../x", "row 3: the split '../x' is no name"),
-        ("image,question,split\na,Why?,train\nb,Why?,", "row 3: the split '' is no name"),
+        ("image,question,split\na,Why?,train\nb,Why?,", "row 3: the split is blank"),
+        ('image,question,answer\na.png,Why?,"\nb.png,How?,"', "row 2: a stray quote has taken"),
+        ("image,question,answers\na.png,Why?,\"['b', 'c']\"", "row 2: the answer is not one text"),
         ('{"image": "a", "question": "Why?"}\n{"image": ', "line 2, column 11: not valid JSON"),
         (
             '{"image": "a", "question": "Why?", "answer": ["b", "c"]}',
@@ -180,6 +182,32 @@ def test_a_folder_of_tables_has_their_splits(tmp_path, names):
         (tmp_path / name).with_name("._train.csv").write_bytes(b"\0\5")
     assert (rows_of(tmp_path, "train"), rows_of(tmp_path, "val")) == (ROWS[:4], ROWS[4:])
     assert Source(tmp_path).files["val"].images == (tmp_path / names[1]).parent
+
+
+def test_however_the_user_marks_a_split_it_is_kept(tmp_path, capsys):
+    marked = [[*row, "train" if n < 4 else "test"] for n, row in enumerate(ROWS)]
+    (tmp_path / "lists.json").write_text(json.dumps({"test": RECORDS[4:], "train": RECORDS[:4]}))
+    table(tmp_path / "set.csv", marked, [*HEADER, "Set"])
+    table(tmp_path / "a" / "train.csv", marked, [*HEADER, "split"])
+    table(tmp_path / "a" / "val.csv", ROWS)
+    table(tmp_path / "a" / "extra.csv", ROWS)
+    table(tmp_path / "b" / "questions.csv", ROWS[:4])
+    table(tmp_path / "b" / "test.csv", ROWS[4:])
+    for source in (tmp_path / name for name in ("lists.json", "set.csv", "a", "b")):
+        assert (rows_of(source, "train"), rows_of(source, "test")) == (ROWS[:4], ROWS[4:])
+    assert "extra.csv, whose name is that of no split" in capsys.readouterr().err
+    assert Source(table(tmp_path / "one.csv", marked[4:], [*HEADER, "split"])).split_names == [
+        "test"
+    ]
+
+
+def test_class_labels_are_read_as_their_names(tmp_path):
+    about = {"info": {"features": {"answer": {"_type": "ClassLabel", "names": ["red", "green"]}}}}
+    rows = pa.table({"image": ["a"] * 3, "question": ["Why?"] * 3, "answer": [1, 0, -1]})
+    pq.write_table(
+        rows.replace_schema_metadata({"huggingface": json.dumps(about)}), tmp_path / "q.parquet"
+    )
+    assert [it.answer for it in read_questions(tmp_path / "q.parquet")] == ["green", "red", None]
 
 
 def test_two_tables_for_one_split_are_refused(tmp_path):

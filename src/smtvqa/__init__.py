@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from smtvqa.engine.prediction import predict
     from smtvqa.engine.training import train
     from smtvqa.predictor import load
+    from smtvqa.studies.running import study
     from smtvqa.world.generator import generate
 
 __all__ = [
@@ -25,6 +26,7 @@ __all__ = [
     "predict",
     "prepare",
     "score",
+    "study",
     "train",
     "train_detector",
 ]
@@ -38,6 +40,7 @@ _HOMES = {
     "predict": "engine.prediction",
     "prepare": "data.preparing",
     "score": "data.submission",
+    "study": "studies.running",
     "train": "engine.training",
     "train_detector": "engine.detection.training",
 }

@@ -41,6 +41,11 @@ def first_bytes(path: Path, count: int) -> bytes:
         raise InputError(f"{path}: {error.strerror}") from error
 
 
+def content_key(content: bytes) -> int:
+    """A hash that fits int64."""
+    return int.from_bytes(hashlib.blake2b(content, digest_size=8).digest(), signed=True)
+
+
 def short_hash(*parts: object) -> str:
     return hashlib.sha256(repr(parts).encode()).hexdigest()[:24]
 

@@ -61,6 +61,17 @@ def parse_assignment(text: str) -> tuple[str, Any]:
         return key, value
 
 
+def parse_variation(text: str) -> tuple[str, list[Any]]:
+    """Read `KEY=A,B,C`."""
+    key, equals, values = text.partition("=")
+    if not equals:
+        raise InputError(f"--vary takes KEY=A,B,C, not {text!r}")
+    key, listed = parse_assignment(f"{key}=[{values}]")  # whose values may be lists themselves
+    return key, listed if isinstance(listed, list) else [
+        parse_assignment(f"{key}={it}")[1] for it in values.split(",")
+    ]
+
+
 def _frozen(value: Any) -> Any:
     if hasattr(value, "tolist"):  # NumPy's numbers, as a sweep gives them
         value = value.tolist()

@@ -29,7 +29,7 @@ from smtvqa.cli.options import (
 from smtvqa.errors import InputError
 from smtvqa.presets import DEFAULT_PRESET, all_presets
 from smtvqa.progress import say
-from smtvqa.settings import parse_assignments
+from smtvqa.settings import parse_assignments, parse_variation
 
 app = typer.Typer(
     help=smtvqa.__doc__,
@@ -277,8 +277,9 @@ def predict(
     source: Source,
     out: Annotated[Path, Option(help="A new file.")],
     format: Annotated[
-        str, Option(help="jsonl, or a benchmark's submission: clevr, vqa or gqa.")
-    ] = "jsonl",
+        str | None,
+        Option(help="jsonl, csv, or a submission: clevr, vqa, gqa. Default: jsonl, or by .csv."),
+    ] = None,
     scenes: Scenes = None,
     images: Images = None,
     column: Columns = None,
@@ -320,6 +321,60 @@ def score(
         _print_json(dataclasses.asdict(result))
     else:
         tables.print_scores(result)
+
+
+@app.command()
+def study(
+    name: Annotated[str, Argument(help="table1, table2, table3, figure4 or sweep.")],
+    data: Annotated[Path, Option(help="The SOURCE to train and validate on.")],
+    out: Annotated[Path, Option(help="A folder. Studies in one folder share their runs.")],
+    test: Annotated[list[Path] | None, Option(help="A SOURCE to score on. Repeatable.")] = None,
+    features: Features = None,
+    scenes: Annotated[
+        Path | None, Option(help="For tests that have none. Default: --data's.")
+    ] = None,
+    images: Annotated[
+        Path | None, Option(help="For tests that have none. Default: --data's.")
+    ] = None,
+    seeds: Annotated[int, Option(help="Each row gets the seeds from 0 to one less.")] = 3,
+    minutes: Annotated[float | None, Option(help="Each run's budget, on one core or GPU.")] = None,
+    steps: Annotated[
+        int | None, Option(help="Or each run's length. Default: its preset's.")
+    ] = None,
+    paper: Annotated[bool, Option("--paper", help="Use the published sizes.")] = False,
+    only: Annotated[list[str] | None, Option(help="Train only this row. Repeatable.")] = None,
+    preset: Annotated[str | None, Option(help="For sweep. Default: smt-small.")] = None,
+    vary: Annotated[
+        str | None, Option(metavar="KEY=A,B,C", help="For sweep. Default: modules=1,2,4.")
+    ] = None,
+    assignments: Annotated[
+        list[str] | None,
+        Option("--set", metavar="KEY=VALUE", help="For each row that has it. Repeatable."),
+    ] = None,
+    jobs: Annotated[
+        int | None, Option(help="Runs side by side. Default: one a GPU, or a core.")
+    ] = None,
+) -> None:
+    """Run one of the paper's experiments, and write its table and plots. Run it again to go on."""
+    table = smtvqa.study(
+        name,
+        data=data,
+        out=out,
+        tests=test or (),
+        features=features,
+        scenes=scenes,
+        images=images,
+        seeds=seeds,
+        minutes=minutes,
+        steps=steps,
+        paper=paper,
+        only=only or (),
+        preset=preset,
+        vary=parse_variation(vary) if vary else None,
+        settings=parse_assignments(assignments or ()),
+        jobs=jobs,
+    )
+    print(table.read_text("utf-8"))
 
 
 @app.command()

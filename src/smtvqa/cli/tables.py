@@ -71,6 +71,8 @@ def print_evaluation(result: "Evaluation") -> None:
     if result.input != "scene":
         print(f"Features: {result.extractor}")
     print(f"Coverage: the run's list of answers allows at most {result.coverage:.1f}%.")
+    if result.on_trained_pictures:
+        print(f"About pictures that it was trained on: {result.on_trained_pictures:,}.")
     if result.skipped:
         print(f"Left out as unusable, and not in the total: {result.skipped:,}.")
 

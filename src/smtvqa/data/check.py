@@ -1,7 +1,7 @@
 """What is worth knowing about a data set before training on it."""
 
 from collections import Counter
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -34,7 +34,7 @@ class SplitCheck:
 class _Part:
     table: pa.Table
     kind: str
-    identities: Mapping[str, Hashable]  # of the pictures that are there, in the order of names
+    identities: Mapping[str, int]  # of the pictures that are there, in the order of names
 
     def only(self, images: Sequence[str], is_wanted: bool) -> "_Part":
         is_named = pc.is_in(self.table["image"], pa.array(images, pa.string()))
@@ -69,8 +69,9 @@ def check_splits(source: Source, names: Sequence[str]) -> dict[str, SplitCheck]:
 
 def _part(source: Source, name: str) -> _Part:
     if source.is_prepared:
-        images = sorted(pc.unique(source.split(name).questions["image"]).to_pylist())
-        return _Part(*source.table(name), {image: image for image in images})
+        split = source.split(name)
+        keys = sorted(set(zip(split.column("image"), split.picture_keys.tolist(), strict=True)))
+        return _Part(*source.table(name), dict(keys))
     unjoined = source.unjoined(name)
     return _Part(unjoined.questions.table, unjoined.questions.kind, unjoined.identities)
 
@@ -113,7 +114,8 @@ def _check(name: str, parts: Mapping[str, _Part], train: _Part) -> SplitCheck:
 def _contradicted(answered: pa.Table, kind: str) -> int:
     spellings = pc.unique(answered["answer"])
     keys = pa.array([RULES[kind].key(it) for it in spellings.to_pylist()], pa.string())
-    keyed = answered.select(["image", "question"])
+    asked = pc.replace_substring_regex(pc.utf8_lower(answered["question"]), r"[ ?.!]", "")
+    keyed = pa.table({"image": answered["image"], "question": asked})
     keyed = keyed.append_column("key", keys.take(pc.index_in(answered["answer"], spellings)))
     counts = keyed.group_by(["image", "question"]).aggregate([("key", "count_distinct")])
     return int((counts["key_count_distinct"].to_numpy() > 1).sum())

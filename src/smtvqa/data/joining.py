@@ -1,6 +1,6 @@
 """Joins a split's questions to their regions, and names each question that cannot be used."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Mapping
 from functools import cached_property
 
 import numpy as np
@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from smtvqa.data.inputs import Fetched, Input
 from smtvqa.data.questions import Questions
-from smtvqa.data.split import Provenance, Split
+from smtvqa.data.split import PICTURE_KEY, Provenance, Split
 from smtvqa.errors import InputError, first_few
 from smtvqa.files import short_hash
 from smtvqa.progress import say
@@ -29,8 +29,9 @@ class Unjoined:
         origin, noun = self._regions.origin, self._regions.noun
         lost = [image for image in self.questions.images if image not in self.present]
         if len(lost) > 1 and not self.present:
-            label = self.questions.files[0].path
-            return [f"{label}: {origin} has no {noun} for any question: {first_few(lost)}"]
+            label, origin = self.questions.files[0].path, origin.absolute()
+            advice = ". --images names their folder" * (noun == "picture")
+            return [f"{label}: {origin} has no {noun} for any question: {first_few(lost)}{advice}"]
         return self._at_first_rows({image: f"{origin} has no {noun} for {image}" for image in lost})
 
     def unanswered(self) -> list[str]:
@@ -48,7 +49,7 @@ class Unjoined:
         return self._at_first_rows(self._regions.damaged(sorted(self.present)[:most]))
 
     @cached_property
-    def identities(self) -> Mapping[str, Hashable]:
+    def identities(self) -> Mapping[str, int]:
         return self._regions.identities(sorted(self.present))
 
     def joined(self, extractor: str, only_answered: bool) -> Split:
@@ -63,12 +64,16 @@ class Unjoined:
             say(f"{questions.label}: leaving out {len(rows):,} of {len(table):,} questions")
             left_out = table.take(rows).append_column("row", pa.array(rows))
             table = table.filter(is_kept)
+        places = pc.index_in(table["image"], pa.array(list(self.identities), pa.string()))
+        keys = pa.array(list(self.identities.values()), pa.int64()).take(places)
         # Runs store the fingerprint, so it covers the content and nothing that a release changes.
         fingerprint = short_hash(questions.digests, fetched.digest)
         made = Provenance(
             questions.label, fingerprint, parser_identity(), extractor, questions.kind
         )
-        return Split.joined(made, table, fetched.store, fetched.rows, left_out)
+        return Split.joined(
+            made, table.append_column(PICTURE_KEY, keys), fetched.store, fetched.rows, left_out
+        )
 
     @cached_property
     def _fetched(self) -> Fetched:

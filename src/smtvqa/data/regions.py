@@ -7,10 +7,12 @@ from typing import Any, Self
 
 import numpy as np
 
+from smtvqa.files import content_key
 from smtvqa.schema import Floats, Ints, Regions
 
 COLUMNS = ("features", "boxes", "positions")
 _VALUES_PER_CHUNK = 1 << 20
+_VALUES_PER_KEY = 2048
 
 
 @dataclass(frozen=True)
@@ -62,6 +64,13 @@ class RegionStore:
         counts = np.diff(self.starts)[pictures]
         shifts = self.starts[pictures] - (np.cumsum(counts) - counts)
         return np.repeat(shifts, counts) + np.arange(counts.sum())
+
+    def key(self, picture: int, name: str) -> int:
+        """Equal for pictures with the same regions. One without any goes by its name."""
+        start, end = self.starts[picture : picture + 2]
+        features, boxes = np.asarray(self.features)[start:end], np.asarray(self.boxes)[start:end]
+        some = features[:: max(1, features.size // _VALUES_PER_KEY)]
+        return content_key(some.tobytes() + boxes.tobytes() or name.encode())
 
     def mean_and_spread(self, pictures: Ints, most_regions: int) -> tuple[Floats, Floats]:
         """Of each feature, over evenly spaced regions of those pictures."""

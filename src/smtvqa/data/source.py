@@ -23,11 +23,12 @@ from smtvqa.files import new_folder, read_json, write_json
 from smtvqa.progress import refuse_or_skip, say
 from smtvqa.readers.layouts import WHOLE_FILE, SplitFiles, find_layout, scenes_within
 from smtvqa.readers.picture_folder import find_pictures
-from smtvqa.schema import GQA, TABLE
+from smtvqa.schema import GQA, TABLE, VQA
 from smtvqa.vision.choice import fitting_extractor
 from smtvqa.vision.extractor import DETECTOR_FILE, SCENE, essence
 
 _MANIFEST = "prepared.json"
+_MEND_ADVICE = "--skip-unusable passes over no malformed row, and over no whole split."
 _PICTURES_TO_CHOOSE_BY, _PICTURES_TO_TRY = 24, 1000
 # Which questions need an answer: none, all, or all in a table that has any.
 Answers = Literal["none", "all", "if any"]
@@ -97,6 +98,8 @@ class Source:
         )
         if name := self.first_of(*usual):
             return name
+        if len(self.split_names) == 1 and not self.is_closure:
+            return self.split_names[0]
         raise InputError(
             f"{self.path} has no val split. Choose with --split: {', '.join(self.split_names)}"
         )
@@ -117,7 +120,8 @@ class Source:
             some = names[:: max(1, len(names) // (4 * _PICTURES_TO_CHOOSE_BY))]
             found = find_pictures(files.images, some, name, self._may_leave(files))
             extractor, reason = fitting_extractor([*found.values()][:_PICTURES_TO_CHOOSE_BY])
-            say(f"using --features {reason}")
+            if found:
+                say(f"using --features {reason}")
             self.sight = self.sight.through(extractor)
 
     def questions(self, name: str) -> Questions:
@@ -155,7 +159,10 @@ class Source:
         """The problems of all of them are raised at once."""
         if self.is_prepared:
             found = {name: self._prepared(name) for name in names}
-            return {name: it.answered() if answers == "all" else it for name, it in found.items()}
+            return {
+                name: it.answered(self.sight.skip_unusable) if answers == "all" else it
+                for name, it in found.items()
+            }
         parts = {name: self.unjoined(name) for name in names}
         needing = [it for it in parts.values() if _needs_answers(it, answers)]
         fatal = [problem for it in parts.values() for problem in it.questions.problems]
@@ -164,7 +171,10 @@ class Source:
             (gaps if part.present else fatal).extend(part.missing())
         if fatal or (gaps and not self.sight.skip_unusable):
             damaged = [problem for it in parts.values() for problem in it.damaged(_PICTURES_TO_TRY)]
-            refuse([*fatal, *gaps, *damaged], "" if fatal else SKIP_ADVICE)
+            refuse(
+                [*fatal, *gaps, *damaged],
+                _MEND_ADVICE * self.sight.skip_unusable if fatal else SKIP_ADVICE,
+            )
         damaged = [problem for it in parts.values() for problem in it.damaged()]
         refuse_or_skip([*gaps, *damaged], self.sight.skip_unusable, "entries")
         extractor = self.sight.identity or SCENE
@@ -210,8 +220,8 @@ class Source:
         if files.scenes is None:
             raise InputError(
                 f"{self.path}: no scenes were found for the {name!r} split. Name their file or "
-                "folder with --scenes, which for CLOSURE and CLEVR-Humans is CLEVR's. To start "
-                "from pictures, give --features clevr or hf:MODEL, and their folder as --images."
+                "folder with --scenes. CLOSURE and CLEVR-Humans use CLEVR's, and GQA's test splits "
+                "have none. A new run can start from pictures, with --features and --images."
             )
         return SceneInput(files.scenes, files.questions)
 
@@ -220,7 +230,10 @@ def _needs_answers(part: Unjoined, answers: Answers) -> bool:
     questions = part.questions
     if answers == "all" and len(questions.table) and not part.has_answers:
         first = questions.files[0]
-        advice = " If a column has them, name it with --column answer=NAME." * (first.kind == TABLE)
+        advice = {
+            TABLE: " If a column has them, name it with --column answer=NAME.",
+            VQA: " Its v2_mscoco_<split>_annotations.json belongs beside it.",
+        }.get(first.kind, "")
         raise InputError(
             f"{first.path}: no question has an answer, so it serves only for "
             f"`smtvqa predict`.{advice}"

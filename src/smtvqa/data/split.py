@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from smtvqa.data.questions import PARSE_COLUMNS, beside, parse_columns, question_table
 from smtvqa.data.regions import RegionStore
-from smtvqa.errors import InputError, first_few
+from smtvqa.errors import SKIP_ADVICE, InputError, first_few
 from smtvqa.files import read_json, write_json
 from smtvqa.schema import CLEVR_KIND, Example, Ints, Parses, Regions
 from smtvqa.scoring import RULES
@@ -23,6 +23,7 @@ from smtvqa.scoring.rule import Rule
 from smtvqa.text.parser_model import parser_identity
 
 PREPARED_FORMAT = 1
+PICTURE_KEY = "picture_key"
 _LEFT_OUT = "left_out.parquet"
 
 
@@ -124,7 +125,7 @@ class Split:
     def column(self, name: str) -> list[Any]:
         return self.questions[name].to_pylist()
 
-    def take(self, rows: Ints | NDArray[np.bool_]) -> Self:
+    def take(self, rows: Ints | NDArray[np.bool_] | slice) -> Self:
         places = np.arange(len(self))[rows]
         return dataclasses.replace(self, questions=self.questions.take(places), left_out=None)
 
@@ -140,28 +141,42 @@ class Split:
 
     def with_left_out(self) -> pa.Table:
         """All of the source's questions, in its order."""
-        kept = self.questions.drop_columns("image_row")
         if self.left_out is None:
-            return kept
+            return self.questions
+        kept = self.questions.select(self.left_out.drop_columns("row").column_names)
         both = pa.concat_tables(
             [kept.append_column("row", pa.array(self.kept_rows)), self.left_out]
         )
         return both.sort_by("row").drop_columns("row")
 
-    def answered(self) -> Self:
-        """The split itself, once it is known that every question has an answer."""
+    def answered(self, skip: bool = False) -> Self:
+        """The split, once every question in it has an answer."""
+        is_blank = self.questions["answer"].is_null().to_numpy()
+        if skip and is_blank.any() and not is_blank.all():
+            everything = self.with_left_out()
+            lost = np.delete(np.arange(len(everything)), self.kept_rows[~is_blank])
+            left_out = everything.take(lost).append_column("row", pa.array(lost))
+            return dataclasses.replace(self.take(~is_blank), left_out=left_out)
         if self.questions["answer"].null_count:
             pairs = zip(self.column("id"), self.column("answer"), strict=True)
             blank = [question for question, answer in pairs if answer is None]
             raise InputError(
                 f"{self.provenance.source}: no answer for question {first_few(blank)}. "
-                "Questions without answers serve only for `smtvqa predict`."
+                f"{SKIP_ADVICE}"
             )
         return self
 
     @cached_property
     def image_rows(self) -> Ints:
         return self.questions["image_row"].to_numpy()
+
+    @cached_property
+    def picture_keys(self) -> Ints:
+        """For each question, a hash of its picture's content."""
+        if PICTURE_KEY in self.questions.column_names:
+            return self.questions[PICTURE_KEY].to_numpy()
+        rows, places = np.unique(self.image_rows, return_inverse=True)
+        return np.array([self.regions.key(row, "") for row in rows], np.int64)[places]
 
     @property
     def region_counts(self) -> Ints:

@@ -8,14 +8,17 @@ from pathlib import Path
 import pyarrow as pa
 
 from smtvqa.data.source import Source
-from smtvqa.errors import InputError, first_few, refuse
+from smtvqa.errors import InputError, counted, first_few, refuse
 from smtvqa.progress import say
 from smtvqa.readers.gqa_graphs import read_choices
-from smtvqa.readers.predictions import Prediction, read_predictions
-from smtvqa.schema import CLOSURE_TESTS, GQA, clean_question
+from smtvqa.readers.predictions import DECLINED, Prediction, read_predictions
+from smtvqa.schema import CLOSURE_TESTS, GQA, VQA, clean_question
 from smtvqa.scoring import RULES, Scores
 from smtvqa.scoring.gqa import choice_measures
 from smtvqa.scoring.rule import column
+from smtvqa.scoring.vqa import normalised
+
+_USUAL_STRANGE_SHARE = 0.25
 
 
 def score(
@@ -35,6 +38,15 @@ def score(
         blank = questions.filter(questions["answer"].is_null())["id"].to_pylist()
         raise InputError(f"{label} has no answer to score against for question {first_few(blank)}")
     given = _in_order(listed, path, questions, kind, label)
+    key = normalised if kind == VQA else RULES[kind].key
+    possible = set(map(key, column(questions, "answer")))
+    strange = [it for it in given if it not in (None, DECLINED) and key(str(it)) not in possible]
+    if len(strange) > _USUAL_STRANGE_SHARE * len(given):
+        examples = first_few([repr(it) for it in dict.fromkeys(strange)])
+        say(
+            f"warning: {counted(len(strange), 'answer')} would fit no question of {label}: "
+            + examples
+        )
     return scores_on(opened, name, questions, kind, given)
 
 
@@ -87,11 +99,15 @@ def _in_order(
     keys = list(rows)
     if missing := [keys[row][1] for row in RULES[kind].scored(questions) if keys[row] not in found]:
         problems.insert(
-            0, f"{path}: no answer to {len(missing):,} questions of {label}: {first_few(missing)}"
+            0,
+            f"{path}: no answer to {counted(len(missing), 'question')} of {label}: "
+            + first_few(missing),
         )
     if foreign and kind == GQA:  # its scorer takes the answers to all questions for the balanced
         say(f"{path}: ignoring {len(foreign):,} ids that {label} does not have")
     elif foreign:
-        problems.insert(0, f"{path}: {len(foreign):,} ids are not in {label}: {first_few(foreign)}")
+        problems.insert(
+            0, f"{path}: {label} lacks {counted(len(foreign), 'id')}: {first_few(foreign)}"
+        )
     refuse(problems)
     return [found[key].answer if key in found else None for key in keys]

@@ -22,7 +22,8 @@ def adjusted(run: Run, embeddings: str | PathLike[str] | None, guess: bool) -> R
     if embeddings is not None:
         changes["embeddings"] = fspath(embeddings)
     changed = replace(run, recipe=run.recipe.overridden(changes))
-    _ = changed.neighbours  # a wrong name is refused before any long work
+    if embeddings:
+        _ = changed.neighbours  # a wrong name is refused before any long work
     return changed
 
 

@@ -54,7 +54,7 @@ def compare(
             raise InputError(f"{run.folder} repeats {group[seed].folder}: same settings and seed")
         group[seed] = run
 
-    comparisons, splits = [], set()
+    comparisons, parts = [], set()
     for group in groups.values():
         results = [
             evaluate(
@@ -69,11 +69,11 @@ def compare(
             )
             for run in group.values()
         ]
-        splits |= {result.split for result in results}
-        if len(splits) > 1:
+        parts |= {(result.split, result.total) for result in results}
+        if len(parts) > 1:
             raise InputError(
-                f"only some of the runs were trained on {source}. Choose with --split: "
-                + ", ".join(sorted(splits))
+                f"the runs were trained on different parts of {source}, so they would be scored on "
+                "different questions. Compare them on pictures that none was trained on."
             )
         first = next(iter(group.values()))
         comparisons.append(

@@ -10,7 +10,8 @@ from smtvqa.data.sight import Sight
 from smtvqa.engine.answering import adjusted, answers_to, warn_before_answering
 from smtvqa.engine.matching import source_for
 from smtvqa.engine.run import Run
-from smtvqa.errors import InputError, unknown_name
+from smtvqa.engine.split_choice import asked_split
+from smtvqa.errors import InputError, counted, unknown_name
 from smtvqa.files import write_file
 from smtvqa.progress import say
 from smtvqa.readers.predictions import DECLINED, FORMATS, exported, require_exportable
@@ -23,7 +24,7 @@ def predict(
     source: str | PathLike[str],
     *,
     out: str | PathLike[str] | None = None,
-    format: str = "jsonl",
+    format: str | None = None,
     scenes: str | PathLike[str] | None = None,
     images: str | PathLike[str] | None = None,
     features: str | PathLike[str] | None = None,
@@ -34,6 +35,7 @@ def predict(
     guess: bool = False,
 ) -> list[dict[str, Any]]:
     """One record a question, in the source's order. With `out`, also written to that new file."""
+    format = format or ("csv" if str(out).lower().endswith(".csv") else "jsonl")
     if format not in FORMATS:
         raise InputError(unknown_name("format", format, FORMATS))
     if str(out).endswith(("/", os.sep)):
@@ -43,7 +45,7 @@ def predict(
     opened = adjusted(Run.named(run), embeddings, guess)
     found = source_for(opened, source, Sight.of(features, scenes, images, skip_unusable), columns)
     warn_before_answering(opened, found)
-    data = found.split(split or found.split_to_evaluate())
+    data = asked_split(opened, found, split or found.split_to_evaluate(), "none")
     asked = data.with_left_out().select(["set", "id", "image", "question"])
     require_exportable(asked["id"].to_pylist(), format, str(source))
 
@@ -53,8 +55,10 @@ def predict(
         for row, value in zip(data.kept_rows.tolist(), values, strict=True):
             records[row][name] = value
     if out is not None:
-        if format != "jsonl" and (count := sum(it["answer"] is None for it in records)):
-            say(f"{count:,} questions got no answer. The file has {DECLINED!r} for them")
+        if format not in ("jsonl", "csv") and (
+            count := sum(it["answer"] is None for it in records)
+        ):
+            say(f"{counted(count, 'question')} got no answer, and {DECLINED!r} stands in")
         Path(out).parent.mkdir(parents=True, exist_ok=True)
         write_file(Path(out), exported(records, format).encode())
     return records

@@ -15,6 +15,7 @@ import torch
 from torch import Tensor
 
 from smtvqa.data.encoded import EncodedSplit
+from smtvqa.data.seen import OWN_FILE, Seen
 from smtvqa.data.signature import unlike_features
 from smtvqa.data.split import Split
 from smtvqa.data.vocabulary import Vocabulary
@@ -176,6 +177,10 @@ class Run:
             )
 
     @cached_property
+    def seen(self) -> Seen:
+        return Seen.load(self.folder / OWN_FILE)
+
+    @cached_property
     def neighbours(self) -> Neighbours | None:
         if not (settings := self.recipe.training).embeddings:
             return None
@@ -183,9 +188,10 @@ class Run:
         return Neighbours(settings.embeddings, self.vocabulary.roles, least_cosine)
 
     def with_stand_ins(self, split: Split) -> Split:
-        if self.neighbours is None:
-            return split
-        return replace(split, read_as=self.neighbours.of(split.parses.word_list))
+        new = [
+            it for it in split.parses.word_list if it.isalpha() and it not in self.vocabulary.roles
+        ]
+        return replace(split, read_as=self.neighbours.of(new)) if new and self.neighbours else split
 
     def encode(self, split: Split, to_train: bool = False) -> EncodedSplit:
         """A model is never shown a program that it is meant to do without."""

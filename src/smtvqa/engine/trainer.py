@@ -30,11 +30,14 @@ from smtvqa.engine.run import (
 from smtvqa.errors import InputError
 from smtvqa.files import write_file
 from smtvqa.hardware import best_device, choose_precision, reuse_freed_memory
+from smtvqa.models import Model
 from smtvqa.progress import Progress, say
 from smtvqa.schema import Ints
 from smtvqa.scoring.rule import Credits
 
 SECONDS_BETWEEN_CHECKPOINTS = 300
+# Gives further metrics at each validation. They choose nothing, and their time does not count.
+Watch = Callable[[Run, Model], dict[str, float]]
 
 
 @dataclass
@@ -75,7 +78,7 @@ class Trainer:
         self.place = Place()
         self._batches: Iterator[tuple[Ints, Batch]] | None = None
 
-    def fit(self, should_stop: Callable[[], bool]) -> None:
+    def fit(self, should_stop: Callable[[], bool], watch: Watch | None = None) -> None:
         """Train to the end, or until `should_stop`. Either way the last checkpoint is current."""
         reuse_freed_memory()
         place = self.place
@@ -89,6 +92,10 @@ class Trainer:
                 due = place.step % self._validate_every == 0 or place.step == self.total_steps
                 if due:
                     self.validate()
+                if due and watch:
+                    watch_started = time.monotonic()
+                    place.metrics[-1] |= watch(self.run, self.model)
+                    started += time.monotonic() - watch_started
                 stopping = should_stop()
                 if due or stopping or now - last_saved > SECONDS_BETWEEN_CHECKPOINTS:
                     self.save(self.run.folder)

@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 
+from smtvqa.data.seen import INHERITED_FILE, OWN_FILE, Seen
 from smtvqa.data.sight import Sight
 from smtvqa.data.source import Source
 from smtvqa.data.split import Split
@@ -19,8 +20,8 @@ from smtvqa.engine.guards import deferred_interrupts, sole_writer
 from smtvqa.engine.matching import source_for
 from smtvqa.engine.recipe import Recipe
 from smtvqa.engine.run import CHECKPOINTS, Run
-from smtvqa.engine.trainer import Trainer
-from smtvqa.errors import InputError
+from smtvqa.engine.trainer import Trainer, Watch
+from smtvqa.errors import InputError, counted
 from smtvqa.files import file_digest, new_folder, require_unused
 from smtvqa.hardware import cpu_threads
 from smtvqa.presets import DEFAULT_PRESET
@@ -56,6 +57,7 @@ def train(
     settings: Mapping[str, Any] | None = None,
     resume: bool = False,
     from_run: str | PathLike[str] | None = None,
+    watch: Watch | None = None,
 ) -> Trained:
     """Train a model into the new folder `out`, or with `resume` continue the run that is there.
 
@@ -73,7 +75,8 @@ def train(
     opened = (
         source_for(earlier, source, sight, columns) if earlier else Source(source, sight, columns)
     )
-    train_data, val_data = training_splits(opened, split, val_split, chooses_features=not earlier)
+    before = parent.seen if parent and not stored else Seen.load(out / INHERITED_FILE)
+    train_data, val_data = training_splits(opened, split, val_split, not earlier, before)
     if overrides.get("feature_dropout") and not is_generic(train_data.provenance.extractor):
         raise InputError("the setting feature_dropout would have no effect on named attributes")
     data = {"train": _identity(train_data), "val": _identity(val_data)}
@@ -85,6 +88,9 @@ def train(
             detector = opened.detector_file or (parent.folder / DETECTOR_FILE if parent else None)
             with new_folder(out) as folder:
                 trainer.run.save(folder)
+                before.including(train_data).save(folder / OWN_FILE)
+                if parent:  # resuming has to hold back the same pictures
+                    before.save(folder / INHERITED_FILE)
                 if detector and detector.is_file():
                     shutil.copyfile(detector, folder / DETECTOR_FILE)
                 trainer.save(folder)
@@ -96,7 +102,7 @@ def train(
             if stored is not None:
                 trainer.restore()
                 say(f"resuming from step {trainer.place.step}")
-            _fit(trainer)
+            _fit(trainer, watch)
     place = trainer.place
     return Trained(out, place.step, place.seconds, place.best_step, place.best_accuracy)
 
@@ -132,8 +138,9 @@ def _new_run(
     parent.require_fit(train)
     old, new = parent.vocabulary, parent.vocabulary.grown(train, *limits)
     say(
-        f"starting from {parent.name}, with {len(new.roles) - len(old.roles):,} new words and "
-        f"{len(new.answers) - len(old.answers):,} new answers"
+        f"starting from {parent.name}, with "
+        f"{counted(len(new.roles) - len(old.roles), 'new word')} and "
+        + counted(len(new.answers) - len(old.answers), "new answer")
     )
     return Run(out, recipe, new, made.parser, made.extractor, data, _origin(parent))
 
@@ -143,7 +150,7 @@ def _origin(parent: Run) -> dict[str, str]:
     return {"run": parent.folder.resolve().name, "weights": weights[:DIGEST_LETTERS]}
 
 
-def _fit(trainer: Trainer) -> None:
+def _fit(trainer: Trainer, watch: Watch | None) -> None:
     run = trainer.run
     weights = sum(parameter.numel() for parameter in trainer.model.parameters())
     say(
@@ -152,7 +159,7 @@ def _fit(trainer: Trainer) -> None:
         f"{trainer.precision} on {trainer.device.type}"
     )
     with cpu_threads(run.recipe.training.threads), deferred_interrupts() as interrupted:
-        trainer.fit(interrupted)
+        trainer.fit(interrupted, watch)
     if trainer.place.step < trainer.total_steps:
         say(f"stopped at step {trainer.place.step} and saved. Continue with --resume.")
         raise KeyboardInterrupt

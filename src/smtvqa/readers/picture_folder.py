@@ -20,7 +20,9 @@ def find_pictures(
     """
     if not folder.is_dir():
         raise InputError(f"{folder}: no such folder of pictures")
-    subfolders = sorted(Path(it) for it in os.scandir(folder) if it.is_dir() and it.name[0] != ".")
+    subfolders = _folders_in(folder)
+    if folder / "images" in subfolders:  # the whole of a data set's folder
+        subfolders += _folders_in(folder / "images")
     if any(USUAL_SPLITS.get(it.name.lower()) == split for it in subfolders):
         # Names may restart in each split's folder.
         subfolders = [it for it in subfolders if USUAL_SPLITS.get(it.name.lower(), split) == split]
@@ -45,6 +47,10 @@ def find_pictures(
         if paths:
             found[name] = paths[0]
     return found
+
+
+def _folders_in(folder: Path) -> list[Path]:
+    return sorted(Path(it) for it in os.scandir(folder) if it.is_dir() and it.name[0] != ".")
 
 
 def _existing(folders: Iterable[Path], path: PurePosixPath) -> list[Path]:

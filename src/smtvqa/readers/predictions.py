@@ -1,18 +1,21 @@
 """Files of answers, in each benchmark's submission format."""
 
+import csv
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from smtvqa.errors import InputError, first_few, refuse
-from smtvqa.files import open_text
+from smtvqa.files import first_bytes, open_text
 from smtvqa.readers.json_stream import json_stream
 from smtvqa.readers.records import converted
 from smtvqa.schema import answer_text, valid_text
+from smtvqa.spreadsheets import as_written, csv_text
 
-FORMATS = ("jsonl", "clevr", "vqa", "gqa")
+FORMATS = ("jsonl", "csv", "clevr", "vqa", "gqa")
 DECLINED = "unknown"  # where a format needs an answer to every question
+_CSV_COLUMNS = ("id", "set", "image", "question", "answer", "confidence", "reason")
 
 
 class Prediction(NamedTuple):
@@ -33,6 +36,8 @@ def require_exportable(ids: Sequence[str], format: str, label: str) -> None:
 def exported(records: Iterable[Mapping[str, Any]], format: str) -> str:
     if format == "jsonl":
         return "".join(json.dumps(record) + "\n" for record in records)
+    if format == "csv":
+        return csv_text([_CSV_COLUMNS, *([it[name] for name in _CSV_COLUMNS] for it in records)])
     pairs = ((it["id"], it["answer"] or DECLINED) for it in records)
     if format == "clevr":
         return "".join(f"{answer}\n" for _, answer in pairs)
@@ -45,17 +50,46 @@ def exported(records: Iterable[Mapping[str, Any]], format: str) -> str:
     return "[\n" + ",\n".join(map(json.dumps, entries)) + "\n]\n"
 
 
+def holds_predictions(path: Path) -> bool:
+    """What `predict` writes is also a table of questions, and must never pass for data."""
+    start = first_bytes(path, 4096)
+    return b'"unknown_words": [' in start or ",".join(_CSV_COLUMNS).encode() in start
+
+
 def read_predictions(path: Path) -> list[Prediction]:
     with json_stream(path) as stream:
         opening = stream.peek()
     if opening not in ("[", "{"):
         with open_text(path) as file:
             lines = [line.strip() for line in file]
+        if lines and {"id", "answer"} <= set(lines[0].lower().replace('"', "").split(",")):
+            return _from_csv(path)
         while lines and not lines[-1]:
             lines.pop()
         return [Prediction(f"line {n}", None, line or None) for n, line in enumerate(lines, 1)]
+    return _predictions(_records(path), path)
+
+
+def _from_csv(path: Path) -> list[Prediction]:
+    with open_text(path) as file:
+        try:
+            header, *rows = csv.reader(file, strict=True)
+        except csv.Error as error:
+            raise InputError(f"{path}: not valid CSV ({error})") from error
+    records = (
+        (
+            f"row {n}",
+            {name.lower(): as_written(it) or None for name, it in zip(header, row, strict=False)},
+        )
+        for n, row in enumerate(rows, 2)
+        if any(row)
+    )
+    return _predictions(records, path)
+
+
+def _predictions(records: Iterable[tuple[str, Any]], path: Path) -> list[Prediction]:
     problems: list[str] = []
-    predictions = list(converted(_records(path), path, _prediction, problems))
+    predictions = list(converted(records, path, _prediction, problems))
     refuse(problems)
     return predictions
 

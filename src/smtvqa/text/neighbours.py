@@ -36,7 +36,8 @@ class Neighbours:
             self._embed = _VectorFile(Path(embeddings)).vectors
         else:
             raise InputError(
-                f"--embeddings {embeddings}: no such file. Give hf:MODEL, or word vectors as text."
+                f"the embeddings {embeddings} are no file. Give --embeddings hf:MODEL, word "
+                "vectors as text, or '' for none."
             )
 
     def of(self, words: Iterable[str]) -> dict[str, str]:

@@ -1,7 +1,7 @@
 """Where a split's regions come from: true scenes, pictures or feature files."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -25,8 +25,8 @@ class Input(ABC):
         """Which of the images it has. Quick, so that gaps are known before any long work."""
 
     @abstractmethod
-    def identities(self, images: Sequence[str]) -> dict[str, Hashable]:
-        """For each, what is equal wherever it is the same picture, in this split or another."""
+    def identities(self, images: Sequence[str]) -> dict[str, int]:
+        """For each, a hash of its content, which is the same in any split and under any name."""
 
     @abstractmethod
     def require_world(self, images: Sequence[str], questions: Path, version: str | None) -> None:

@@ -3,7 +3,7 @@
 import itertools
 import zlib
 from collections import Counter
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -35,8 +35,9 @@ class FileInput(Input):
     def has(self, images: Sequence[str]) -> set[str]:
         return {image for image in images if self._row(image) is not None}
 
-    def identities(self, images: Sequence[str]) -> dict[str, Hashable]:
-        return {image: self._row(image) for image in images}
+    def identities(self, images: Sequence[str]) -> dict[str, int]:
+        found = self.fetch(images)
+        return {image: found.store.key(row, image) for image, row in found.rows.items()}
 
     def require_world(self, images: Sequence[str], questions: Path, version: str | None) -> None:
         """A feature file does not say which pictures it was made from."""

@@ -1,15 +1,15 @@
 """Regions from a folder of pictures. The cache has each picture by content, for each extractor."""
 
 import itertools
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from PIL import Image
 
 from smtvqa.data.inputs import Fetched, Input
 from smtvqa.data.region_log import RegionLog, regions_folder
-from smtvqa.errors import InputError
-from smtvqa.files import file_digests, short_hash
+from smtvqa.errors import InputError, counted
+from smtvqa.files import content_key, file_digests, short_hash
 from smtvqa.hardware import reuse_freed_memory
 from smtvqa.progress import Progress, say
 from smtvqa.readers.picture_folder import find_pictures
@@ -53,8 +53,9 @@ class PictureInput(Input):
                     f"{version!r}, and {image} {drawn}. If they go together, delete info.version."
                 )
 
-    def identities(self, images: Sequence[str]) -> dict[str, Hashable]:
-        return dict(zip(images, self._digests_of(images), strict=True))
+    def identities(self, images: Sequence[str]) -> dict[str, int]:
+        pairs = zip(images, self._digests_of(images), strict=True)
+        return {image: content_key(digest.encode()) for image, digest in pairs}
 
     def damaged(self, images: Sequence[str]) -> dict[str, str]:
         causes: dict[str, str] = {}
@@ -82,7 +83,7 @@ class PictureInput(Input):
         new = {digest: path for digest, path in paths.items() if digest not in log.rows}
         done = len(paths) - len(new)
         say(
-            f"extracting {len(new):,} pictures with {self._extractor.identity}"
+            f"extracting {counted(len(new), 'picture')} with {self._extractor.identity}"
             + (f"; {done:,} more are done already" if done else "")
         )
         reuse_freed_memory()

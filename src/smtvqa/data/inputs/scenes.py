@@ -1,6 +1,6 @@
 """Regions from true scenes: CLEVR's, GQA's scene graphs, or those in a table's rows."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -59,8 +59,9 @@ class SceneInput(Input):
     def has(self, images: Sequence[str]) -> set[str]:
         return self._log.rows.keys() & images
 
-    def identities(self, images: Sequence[str]) -> dict[str, Hashable]:
-        return {image: image for image in images}
+    def identities(self, images: Sequence[str]) -> dict[str, int]:
+        store = self._log.store()
+        return {image: store.key(self._log.rows[image], image) for image in images}
 
     def require_world(self, images: Sequence[str], questions: Path, version: str | None) -> None:
         versions = (version, self._version)

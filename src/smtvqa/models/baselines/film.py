@@ -14,6 +14,8 @@ from smtvqa.models.parts.recurrent import at_last_word, recur
 from smtvqa.models.parts.regions import PLACE_WIDTH, Cells, RealBatchNorm, SideConvolution, max_over
 from smtvqa.settings import MOST_WIDTH, Settings, setting
 
+_HOLD_BIAS = 2.0  # or the GRU starts by forgetting all but the last few words
+
 
 @dataclass(frozen=True)
 class FiLMSettings(Settings):
@@ -46,6 +48,8 @@ class FiLM(Model):
         width, head = settings.width, settings.head_width
         self.words = nn.Embedding(sizes.tokens, settings.word_width)
         self.encoder = nn.GRU(settings.word_width, settings.question_width, batch_first=True)
+        update_gates = slice(settings.question_width, 2 * settings.question_width)
+        nn.init.constant_(self.encoder.get_parameter("bias_hh_l0").data[update_gates], _HOLD_BIAS)
         self.films = nn.Linear(settings.question_width, settings.layers * 2 * width)
         self.stem = SideConvolution(sizes.features + PLACE_WIDTH, width, bias=False)
         self.blocks = nn.ModuleList(Block(width) for _ in range(settings.layers))

@@ -26,6 +26,7 @@ MODULES = (
     "describe one",
     "describe two",
 )
+_MAPS_READ = (0, 0, 0, 1, 1, 2, 2, 1, 2)  # by each module. Slot 0 holds none
 _ENTROPY_FROM, _ENTROPY_FULL = 0.75, 0.8  # shares of the run
 _SOFT_POINTER_TEMPERATURE = 0.2
 
@@ -44,6 +45,7 @@ class StackSettings(Settings):
 class StackNMN(Model):
     settings_type = StackSettings
     module_names = MODULES
+    can_run_SM: Tensor
 
     def __init__(self, settings: StackSettings, sizes: Sizes) -> None:
         super().__init__(settings, sizes)
@@ -68,6 +70,9 @@ class StackNMN(Model):
         self.head = nn.Sequential(
             nn.Linear(2 * width, width), nn.ELU(), nn.Linear(width, sizes.answers)
         )
+        can_run_SM = torch.arange(settings.depth)[:, None] >= torch.tensor(_MAPS_READ)
+        can_run_SM[-1, 1:3] = False  # a full stack takes no push
+        self.register_buffer("can_run_SM", can_run_SM.float(), persistent=False)
 
     def forward(self, batch: Batch) -> Output:
         embedded_BWE = self.words(batch.tokens_BW)
@@ -84,7 +89,8 @@ class StackNMN(Model):
         text_BE, logs = torch.zeros_like(embedded_BWE[:, 0]), []
         for step_BD in self.per_step(question_BD).chunk(settings.layers, dim=1):
             control_BD = self.control(torch.cat([step_BD, text_BE], dim=1))
-            logs.append(self.choice(control_BD).float().log_softmax(dim=1))
+            can_run_BM = pointer_BS.float() @ self.can_run_SM + 1e-6
+            logs.append((self.choice(control_BD).float() + can_run_BM.log()).log_softmax(dim=1))
             text_BE = attend(
                 self.word_score(control_BD[:, None] * words_BWD)[..., 0],
                 embedded_BWE,

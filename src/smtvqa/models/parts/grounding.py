@@ -70,6 +70,10 @@ def _descriptions(nodes: Sequence[Node], scene: SceneIndex) -> Iterator[tuple[se
                     scene, *(results[it] for it in node.children), *arguments
                 )
             )
-        except (IllPosed, TypeError):  # a detector missed the object, or the program is ill typed
+        except (
+            IllPosed,
+            IndexError,
+            TypeError,
+        ):  # a detector missed the object, or the program is ill typed
             return
         values.append(values[node.children[0]] | {node.argument} if is_filter else set())

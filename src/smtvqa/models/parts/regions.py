@@ -13,6 +13,7 @@ from smtvqa.batch import Batch
 
 PLACE_WIDTH = 7  # a box, a position, and the mark of the background
 _SIDES, _SHARPNESS = 4, 24.0
+_SIDE_GAIN = 0.3  # with more, the neighbours drown a region's own features early in training
 
 
 class Cells(NamedTuple):
@@ -32,7 +33,7 @@ class Cells(NamedTuple):
         sides_BNSN = (_SHARPNESS * torch.cat([offsets_BN2N, -offsets_BN2N], dim=2)).sigmoid()
         others_N1N = 1 - torch.eye(real_BN.shape[1], device=real_BN.device)[:, None]
         # The scale is level up to CLEVR's ten objects, so that a sum still tells a count.
-        scale_B1 = real_BN.sum(dim=1, keepdim=True).clamp(min=10).rsqrt()
+        scale_B1 = _SIDE_GAIN / real_BN.sum(dim=1, keepdim=True).clamp(min=10)
         sides_BNSN = sides_BNSN * others_N1N * (real_BN * scale_B1)[:, None, None]
         return cls(
             features_BNF, F.pad(batch.region_pad_BN, (1, 0)), F.pad(sides_BNSN, (1, 0, 0, 0, 1, 0))
@@ -48,11 +49,13 @@ class SideConvolution(nn.Module):
 
     def __init__(self, inputs: int, outputs: int, bias: bool = True) -> None:
         super().__init__()
-        self.taps = nn.Linear((1 + _SIDES) * inputs, outputs, bias=bias)
+        self.own = nn.Linear(inputs, outputs, bias=bias)
+        self.around = nn.Linear(_SIDES * inputs, outputs, bias=False)
+        nn.init.normal_(self.own.weight, std=(2 / inputs) ** 0.5)
 
     def forward(self, x_BND: Tensor, sides_BNSN: Tensor) -> Tensor:
         around_BNX = (sides_BNSN.flatten(1, 2) @ x_BND).view(*x_BND.shape[:2], -1)
-        return self.taps(torch.cat([x_BND, around_BNX], dim=2))
+        return self.own(x_BND) + self.around(around_BNX)
 
 
 class RealBatchNorm(nn.BatchNorm1d):

@@ -27,12 +27,11 @@ def find_layout(source: Path, columns: Mapping[str, str]) -> Layout:
     if not columns and (layout := clevr.of_folder(source) or _benchmark(source)):
         return layout
     found = tables.tables_in(source)
-    if len(found) == 1:
-        return find_layout(found[0], columns)
+    usable = [path for path in found if tables.has_questions(path, columns)]
+    if len(found) == 1 or (len(usable) == 1 and not tables.names_a_split(found, source)):
+        return find_layout((usable or found)[0], columns)
     if layout := tables.of_folder(found, source, columns):
         return layout
-    if len(usable := [path for path in found if _has_questions(path, columns)]) == 1:
-        return find_layout(usable[0], columns)
     names = first_few([str(path.relative_to(source)) for path in found])
     raise InputError(
         f"{source}: not a known layout. Expected a benchmark's folder as published, tables named "
@@ -46,14 +45,6 @@ def scenes_within(folder: Path, split: str, layout: Layout) -> Path | None:
     if layout.splits[split].kind == GQA:
         return gqa.scenes_within(folder, split)
     return clevr.scenes_within(folder, split, layout.is_closure)
-
-
-def _has_questions(path: Path, columns: Mapping[str, str]) -> bool:
-    try:
-        question_file(path, "", columns)
-    except InputError:
-        return False
-    return True
 
 
 def _benchmark(folder: Path) -> Layout | None:

@@ -24,7 +24,7 @@ from smtvqa.schema import (
     whole_number,
 )
 
-_SPLIT_NAME = re.compile(r"\w[\w -]{0,39}")  # it becomes a folder's name
+_PRINTED_LIST = re.compile(r"""\[(['"]).*\1\]""")  # as pandas writes a list into a CSV
 _URL = re.compile(r"(https?|s3|gs|ftp)://|data:", re.IGNORECASE)
 
 
@@ -37,21 +37,12 @@ def rows_of(file: QuestionFile, notes: Notes) -> Iterator[tuple[str, Any]]:
     return rows if file.part is None else (it for it in rows if _split_of(it[1]) == file.part)
 
 
-def split_names(file: QuestionFile) -> list[str]:
-    """The values of the table's split column, or none if that does not divide it."""
-    if "split" not in file.columns:
-        return []
-    first_places: dict[str, str] = {}
-    for place, row in read_rows(file.path, file.columns, []):
-        first_places.setdefault(_split_of(row), place)
-    if len(first_places) < 2:
-        return []
-    for name, place in first_places.items():
-        if not _SPLIT_NAME.fullmatch(name):
-            raise InputError(
-                f"{file.path}, {place}: the split {name[:80]!r} is no name such as train or val"
-            )
-    return list(first_places)
+def split_places(file: QuestionFile) -> dict[str, str]:
+    """Each value of the table's split column, with the first row that has it."""
+    places: dict[str, str] = {}
+    for place, row in read_rows(file.path, file.columns, []) if "split" in file.columns else ():
+        places.setdefault(_split_of(row), place)
+    return places
 
 
 def embedded_pictures() -> Path:
@@ -94,6 +85,8 @@ def _example(file: QuestionFile, row: dict[str, Any], place: str) -> Example:
 
 
 def _answer(cell: Any) -> str | None:
+    if isinstance(cell, str) and _PRINTED_LIST.fullmatch(cell):
+        cell = re.split(r"""['"],? ['"]""", cell[2:-2])
     if isinstance(cell, dict) and all(type(it) in (int, float) for it in cell.values()):
         cell = max(cell, key=cell.__getitem__, default=None)  # LXMERT's label: answer to score
     if isinstance(cell, list) and len({repr(it) for it in cell}) < 2:
@@ -107,7 +100,8 @@ def _answer(cell: Any) -> str | None:
 
 
 def _split_of(row: Any) -> str:
-    name = str(row.get("split") or "").strip().lower() if isinstance(row, dict) else ""
+    cell = row.get("split") if isinstance(row, dict) else None
+    name = "" if cell is None else str(cell).strip().lower()
     return USUAL_SPLITS.get(name, name)
 
 

@@ -22,15 +22,15 @@ class _Annotation(NamedTuple):
 
 
 def annotations_of(questions: Path) -> Path | None:
-    """Beside the questions, or in a folder beside theirs."""
+    """Beside the questions, or in a folder of annotations beside theirs."""
     name = questions.name.replace("OpenEnded_", "").replace("questions", "annotations")
-    folder = questions.absolute().parent
-    places = [
-        questions.parent,
-        *(folder.with_name(it) for it in ("annotations", "Annotations") if folder.name),
-    ]
-    found = (place / name for place in places if name != questions.name)
-    return next((path for path in found if path.is_file()), None)
+    if name == questions.name:
+        return None
+    beside, above = questions.with_name(name), questions.absolute().parent.parent
+    if beside.is_file():
+        return beside
+    folders = (it for it in sorted(above.glob("*")) if "annotations" in it.name.lower())
+    return next((it / name for it in folders if (it / name).is_file()), None)
 
 
 def read(file: QuestionFile, notes: Notes) -> Iterator[Example]:

@@ -20,8 +20,8 @@ USUAL_NAMES = {
         r"label|target|groundtruth",
     ),
     "id": (r"questionid|qid|questionindex", r"id"),
-    "split": (r"split",),
-    "set": (r"set",),
+    "split": (r"split|partition",),
+    "set": (r"set|subset",),
     "type": (r"questiontype", r"type|category"),
     "scene": (r"scene",),
 }

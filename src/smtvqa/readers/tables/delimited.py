@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from smtvqa.errors import InputError
 from smtvqa.files import open_text
 from smtvqa.readers.tables.columns import needed_roles_in
+from smtvqa.schema import PICTURE_SUFFIX
 
 DELIMITERS = ",;\t|"
 ROWS_ABOVE_HEADER = 50
@@ -35,6 +36,7 @@ def rows(path: Path, named: Mapping[str, str], problems: list[str]) -> Iterator[
         try:
             for cells in csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True):
                 number += 1
+                has_swallowed = any("\n" in it and _swallowed_row(it, delimiter) for it in cells)
                 cells = [cell.strip() for cell in cells]
                 if not any(cells) or cells[:width] == names[:width]:  # joined files repeat it
                     continue
@@ -44,12 +46,22 @@ def rows(path: Path, named: Mapping[str, str], problems: list[str]) -> Iterator[
                         f"Put quotes around a text that has {delimiter!r} in it"
                     )
                     continue
+                if has_swallowed:
+                    problems.append(
+                        f"{path}, row {number}: a stray quote has taken the next row into a cell"
+                    )
+                    continue
                 yield f"row {number}", dict(zip(names, cells, strict=False))
         except csv.Error as error:
             raise InputError(
                 f"{path}, row {number + 1}: a quote is not closed, or text follows it ({error}). "
                 'Within quotes, write " twice.'
             ) from error
+
+
+def _swallowed_row(cell: str, delimiter: str) -> bool:
+    parts = cell.partition("\n")[2].split(delimiter)
+    return len(parts) > 1 and any(PICTURE_SUFFIX.search(part.strip()) for part in parts)
 
 
 def _find_header(path: Path, named: Mapping[str, str]) -> _Header:

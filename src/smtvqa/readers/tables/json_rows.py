@@ -45,10 +45,23 @@ def _rows_within(whole: dict[str, Any], named: Mapping[str, str]) -> Iterable[An
         keys = dict.fromkeys(key for cells in columns.values() for key in cells)
         return ({name: cells.get(key) for name, cells in columns.items()} for key in keys)
     if all(isinstance(row, dict) for row in whole.values()):
-        return whole.values()
-    lists = [it for it in whole.values() if isinstance(it, list) and it and isinstance(it[0], dict)]
-    asking = (it for it in lists if candidates("question", list(it[0]), named))
-    return next(asking, lists[0] if lists else None)
+        return (
+            row if candidates("id", list(row), named) else row | {"id": key}
+            for key, row in whole.items()
+        )
+    lists = {
+        name: it
+        for name, it in whole.items()
+        if isinstance(it, list) and it and isinstance(it[0], dict)
+    }
+    asking = {name: it for name, it in lists.items() if candidates("question", list(it[0]), named)}
+    if len(asking) > 1:  # such as train and test
+        return (
+            {"split": name} | row if isinstance(row, dict) else row
+            for name, it in asking.items()
+            for row in it
+        )
+    return next(iter((asking or lists).values()), None)
 
 
 def _numbered(values: Iterable[Any]) -> Iterator[tuple[str, Any]]:

@@ -1,5 +1,6 @@
 """Parquet, read a few rows at a time because they may hold pictures."""
 
+import json
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -20,9 +21,25 @@ def header(path: Path, named: Mapping[str, str]) -> list[str]:
 
 def rows(path: Path, named: Mapping[str, str], problems: list[str]) -> Iterator[tuple[str, Any]]:
     with _opened(path) as file:
+        classes = _class_names(file.schema_arrow)
         batches = file.iter_batches(_ROWS_PER_BATCH, columns=sorted(set(named.values())))
         for number, row in enumerate((row for it in batches for row in it.to_pylist()), 1):
+            for column in classes.keys() & row.keys():
+                row[column] = classes[column].get(row[column])
             yield f"row {number}", row
+
+
+def _class_names(schema: pa.Schema) -> dict[str, dict[int, str]]:
+    """Hugging Face's ClassLabel columns hold numbers, whose names are in the file's metadata."""
+    try:
+        features = json.loads(schema.metadata[b"huggingface"])["info"]["features"]
+        return {
+            name: dict(enumerate(it["names"]))
+            for name, it in features.items()
+            if isinstance(it, dict) and it.get("_type") == "ClassLabel"
+        }
+    except (KeyError, TypeError, ValueError):
+        return {}
 
 
 @contextmanager

@@ -1,0 +1,1 @@
+"""`study`: the paper's experiments, from several runs to their tables and plots."""
