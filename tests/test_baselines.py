@@ -127,7 +127,7 @@ def test_a_side_convolution_sums_those_on_each_side(built):
     sides_NSN = Cells.of(
         replace(batch, **three | {"positions_BN2": positions_N2[None]})
     ).sides_BNSN[0]
-    right, behind, left, front = (10**0.5 * sides_NSN[1, :, 1:]).round().tolist()
+    right, behind, left, front = (sides_NSN[1, :, 1:] / sides_NSN.max()).round().tolist()
     assert (right, behind, left, front) == ([0, 1, 0], [0, 1, 1], [0, 0, 1], [0, 0, 0])
 
 

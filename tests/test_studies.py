@@ -165,7 +165,8 @@ def test_runs_go_side_by_side_and_one_failure_spares_the_rest(cli, world, tmp_pa
 
 def test_a_budget_in_minutes_becomes_steps(train_split, monkeypatch):
     clock = [0.0]
-    monkeypatch.setattr(budget.time, "perf_counter", lambda: clock[0])
+    for name in ("perf_counter", "process_time"):
+        monkeypatch.setattr(budget.time, name, lambda: clock[0])
     monkeypatch.setattr(Trainer, "step", lambda _: clock.__setitem__(0, clock[0] + 0.05))
     (row,) = rows_of("sweep", paper=False, settings=SMALL, preset=None, vary=("modules", [1]))
     assert budget.steps_in(20, row.recipe, train_split) == 24_000

@@ -217,6 +217,11 @@ class Source:
                 f"{self.path}: no pictures were found for the {name!r} split. Name their folder "
                 "with --images. CLOSURE's tests need CLEVR's images/val."
             )
+        if files.scenes is None and sight.scenes:
+            raise InputError(
+                f"{sight.scenes} has no scenes named after the {name!r} split of {self.path}. "
+                "Give --scenes the file itself."
+            )
         if files.scenes is None:
             raise InputError(
                 f"{self.path}: no scenes were found for the {name!r} split. Name their file or "

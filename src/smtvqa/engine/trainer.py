@@ -36,7 +36,7 @@ from smtvqa.schema import Ints
 from smtvqa.scoring.rule import Credits
 
 SECONDS_BETWEEN_CHECKPOINTS = 300
-# Gives further metrics at each validation. They choose nothing, and their time does not count.
+# Gives further metrics at each validation. They choose nothing.
 Watch = Callable[[Run, Model], dict[str, float]]
 
 
@@ -45,7 +45,8 @@ class Place:
     """How far a run has come. With the tensors of the last checkpoint it is the whole state."""
 
     step: int = 0
-    seconds: float = 0.0
+    seconds: float = 0.0  # in steps, without validation and saving
+    core_seconds: float = 0.0  # processor time, which other work on the machine does not add to
     best_step: int = 0
     best_accuracy: float = -1.0
     loss_sums: dict[str, float] = field(default_factory=dict)  # since the last validation
@@ -82,20 +83,20 @@ class Trainer:
         """Train to the end, or until `should_stop`. Either way the last checkpoint is current."""
         reuse_freed_memory()
         place = self.place
-        started, last_saved = time.monotonic() - place.seconds, time.monotonic()
+        last_saved = time.monotonic()
         with Progress("training", self.total_steps, place.step) as progress:
             while place.step < self.total_steps:
+                started, core_started = time.monotonic(), time.process_time()
                 loss = self.step()
-                progress.advance(note=f"loss {loss:.3f}")
                 now = time.monotonic()
-                place.seconds = now - started
+                place.seconds += now - started
+                place.core_seconds += time.process_time() - core_started
+                progress.advance(note=f"loss {loss:.3f}")
                 due = place.step % self._validate_every == 0 or place.step == self.total_steps
                 if due:
                     self.validate()
                 if due and watch:
-                    watch_started = time.monotonic()
                     place.metrics[-1] |= watch(self.run, self.model)
-                    started += time.monotonic() - watch_started
                 stopping = should_stop()
                 if due or stopping or now - last_saved > SECONDS_BETWEEN_CHECKPOINTS:
                     self.save(self.run.folder)
@@ -146,6 +147,7 @@ class Trainer:
             {
                 "step": place.step,
                 "seconds": round(place.seconds, 1),
+                "core_seconds": round(place.core_seconds, 1),
                 "learning_rate": self.settings.rate_at(place.step - 1, self.total_steps),
                 **losses,
                 "val_accuracy": accuracy,

@@ -24,7 +24,7 @@ from smtvqa.errors import InputError
 from smtvqa.files import read_json, write_json
 from smtvqa.hardware import best_device
 from smtvqa.progress import say
-from smtvqa.studies.budget import steps_in
+from smtvqa.studies.budget import counts_core_time, steps_in
 from smtvqa.studies.measuring import Tests
 from smtvqa.studies.plan import Plan, Test
 from smtvqa.studies.rows import Row
@@ -56,6 +56,10 @@ def carry_out(plan: Plan, row: Row, seed: int) -> None:
         run.load_model(),
     )
     earlier = read_json(path)["tests"] if path.exists() else {}
+    curve = [json.loads(line) for line in (folder / METRICS).read_bytes().splitlines()]
+    for point in curve:
+        core_seconds = point.pop("core_seconds")
+        point["seconds"] = core_seconds if counts_core_time() else point["seconds"]
     write_json(
         path,
         {
@@ -64,13 +68,13 @@ def carry_out(plan: Plan, row: Row, seed: int) -> None:
             "settings": run.recipe.values,
             "weights": sum(it.numel() for it in model.parameters()),
             "steps": done.steps,
-            "seconds": round(done.seconds, 1),
+            "seconds": curve[-1]["seconds"],
             "device": torch.cuda.get_device_name() if best_device().type == "cuda" else "CPU",
             "input": val.input,
             "supervision": supervision(run.recipe),
             "val": val.accuracy,
             "tests": earlier | tests.scores(run, model.to(best_device())),
-            "curve": [json.loads(line) for line in (folder / METRICS).read_bytes().splitlines()],
+            "curve": curve,
         },
     )
 
@@ -86,7 +90,9 @@ def _steps(plan: Plan, row: Row) -> int | None:
             data, _ = training_splits(
                 Source(plan.data, Sight.of(plan.features)), None, None, True, Seen()
             )
-            write_json(path, steps_in(plan.minutes, row.recipe, data))
+            steps = steps_in(plan.minutes, row.recipe, data)
+            own_length = row.recipe.training.total_steps(len(data))
+            write_json(path, min(steps, own_length) if row.levels_off else steps)
     return int(read_json(path))
 
 

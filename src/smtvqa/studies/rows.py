@@ -28,6 +28,11 @@ class Row:
         return Recipe.from_preset(self.preset).overridden(self.settings)
 
     @property
+    def levels_off(self) -> bool:
+        """Whether it has nothing left to learn at its preset's length, and so takes no more."""
+        return self.preset in ("question-only", "smt-sets", "ns-vqa")
+
+    @property
     def folder_name(self) -> str:
         """The same for rows that train alike, in whichever study."""
         values, usual = self.recipe.decisive_values, Recipe.from_preset(self.preset).values

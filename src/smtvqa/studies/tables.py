@@ -49,7 +49,7 @@ def write_tables(
     ]
     tables = [[own, *([_text(row.get(it)) for it in own] for row in cells)] for own in groups]
     budget = (
-        f"{plan.minutes:g} minutes on one core or GPU"
+        f"a budget of {plan.minutes:g} minutes on one core or GPU"
         if plan.minutes
         else f"{plan.steps:,} steps"
         if plan.steps

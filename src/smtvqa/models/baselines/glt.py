@@ -21,7 +21,11 @@ _MODULES = ("skip", "intersect", "union", "visual")
 @dataclass(frozen=True)
 class GLTSettings(Settings):
     width: int = setting(400, least=1, most=MOST_WIDTH)
+    head_width: int = setting(400, least=1, most=MOST_WIDTH)
     dropout: float = setting(0.25, most=0.9)
+    set_gain: float = setting(1.0, least=1e-3)  # on the root's objects, whose sum saturates the head
+    concept_gain: float = setting(1.0, least=1e-3)  # how sharply a word can select
+    intersect_bias: float = setting(0.0)  # training starts from wide sets, mostly intersected
 
 
 class GLT(Model):
@@ -41,18 +45,20 @@ class GLT(Model):
             nn.LayerNorm(width) for _ in range(4)
         )
         self.concept, self.refers = nn.Linear(width, width, bias=False), nn.Linear(width, 1)
-        self.threshold = nn.Parameter(torch.zeros(1))
+        self.threshold = nn.Parameter(torch.zeros(1) + settings.intersect_bias)
         # What a span hands on as a left child and as a right one: a vector, and its claim to lead.
         self.as_left, self.as_right = (nn.Linear(width, width + 1, bias=False) for _ in range(2))
         self.compose, self.split_score = nn.Linear(width, width), nn.Linear(width, 1, bias=False)
         self.choices, self.guide = nn.Linear(width, len(_MODULES) + 1), nn.Linear(width, width)
+        self.choices.bias.data[_MODULES.index("intersect")] += settings.intersect_bias
+        self.concept_scale, self.set_gain = settings.concept_gain / width**0.5, settings.set_gain
         self.memberships = nn.Linear(2, width)
         self.candidate, self.anchor = (
             nn.Sequential(nn.Linear(width, width), nn.GELU(), nn.Linear(width, width))
             for _ in range(2)
         )
         self.head = nn.Sequential(
-            self.dropout, nn.Linear(2 * width, width), nn.Tanh(), nn.Linear(width, sizes.answers)
+            self.dropout, nn.Linear(2 * width, settings.head_width), nn.Tanh(), nn.Linear(settings.head_width, sizes.answers)
         )
         for name, marks in (
             ("is_kept_V", [text not in DROPPED and text != ";" for text in sizes.token_texts]),
@@ -84,9 +90,8 @@ class GLT(Model):
         root_BD, set_BN = self._root(
             batch.tokens_BW, is_kept_BW & ~is_before_BW, regions_BND, real_BN, earlier_BN
         )
-        return Output(
-            self.head(torch.cat([(set_BN[..., None] * regions_BND).sum(dim=1), root_BD], dim=1))
-        )
+        found_BD = self.set_gain * (set_BN[..., None] * regions_BND).sum(dim=1)
+        return Output(self.head(torch.cat([found_BD, root_BD], dim=1)))
 
     def _root(
         self,
@@ -104,7 +109,7 @@ class GLT(Model):
         vectors_BSD = self.word_norm(self.dropout(self.words(tokens_BW.gather(1, order_BW))))
         width = vectors_BSD.shape[2]
         sets_BSN = (
-            (self.concept(vectors_BSD) @ regions_BND.mT / width**0.5 + self.threshold)
+            (self.concept(vectors_BSD) @ regions_BND.mT * self.concept_scale + self.threshold)
             .sigmoid()
             .float()
         )

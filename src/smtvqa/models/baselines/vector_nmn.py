@@ -7,6 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from smtvqa.batch import Batch, Output, Sizes
@@ -26,6 +27,7 @@ class VectorSettings(ParserSettings):
     width: int = setting(128, least=1, most=MOST_WIDTH)
     head_width: int = setting(1024, least=1, most=MOST_WIDTH)
     layers: int = setting(2, least=1)  # residual blocks in the module
+    carry: bool = False  # add the function's and the first child's vectors to a node's own
     true_programs: bool = False  # also when answering, so that there is no parser
 
     def unused(self) -> dict[str, str]:
@@ -43,6 +45,7 @@ class VectorNMN(Model):
     def __init__(self, settings: VectorSettings, sizes: Sizes) -> None:
         super().__init__(settings, sizes)
         width, filters = settings.width, 2 * settings.layers
+        self.carry = settings.carry
         self.parser = None if settings.true_programs else ProgramParser(settings, sizes)
         self.stem = nn.ModuleList(
             SideConvolution(it, width) for it in (sizes.features + PLACE_WIDTH, width)
@@ -105,4 +108,8 @@ class VectorNMN(Model):
 
         for first in range(0, len(self.filters), 2):
             x_XND = (x_XND + filtered(first + 1, filtered(first, x_XND).relu())).relu()
-        return max_over(x_XND, cells.pad_BN[rows_X])
+        found_XD = max_over(x_XND, cells.pad_BN[rows_X])
+        if not self.carry:
+            return found_XD
+        width = found_XD.shape[1]
+        return F.layer_norm(found_XD + given_XG[:, :width] + given_XG[:, width : 2 * width], [width])
