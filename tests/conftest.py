@@ -118,6 +118,14 @@ def backbone(tmp_path_factory):
     return f"hf:{saved_model(tmp_path_factory.mktemp('resnet'), 'resnet')},size=32,regions=4"
 
 
+@pytest.fixture(scope="module")
+def browser():
+    from browsing import chromium
+
+    with chromium() as opened:
+        yield opened
+
+
 @pytest.fixture
 def val_scenes(world):
     return world / "scenes" / "CLEVR_val_scenes.json"

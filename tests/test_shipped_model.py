@@ -76,7 +76,7 @@ def test_a_path_a_pil_image_an_array_and_the_command_agree(clevr, cli, picture, 
 def test_batch_extraction_gives_the_features_that_ask_sees(clevr, pictured, picture):
     split = Source(pictured, Sight.of("clevr")).split("val")
     stored = split.regions.features[split.regions.places(split.image_rows[:1])]
-    (direct,) = clevr.extractor.regions([load_image(picture)])
+    (direct,) = clevr.run.picture_extractor.regions([load_image(picture)])
     assert stored == pytest.approx(direct.features_NF, abs=2e-3)
 
 

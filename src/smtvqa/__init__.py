@@ -14,7 +14,9 @@ if TYPE_CHECKING:
     from smtvqa.engine.prediction import predict
     from smtvqa.engine.training import train
     from smtvqa.predictor import load
+    from smtvqa.reports.report import report
     from smtvqa.studies.running import study
+    from smtvqa.web import serve
     from smtvqa.world.generator import generate
 
 __all__ = [
@@ -25,7 +27,9 @@ __all__ = [
     "load",
     "predict",
     "prepare",
+    "report",
     "score",
+    "serve",
     "study",
     "train",
     "train_detector",
@@ -39,7 +43,9 @@ _HOMES = {
     "load": "predictor",
     "predict": "engine.prediction",
     "prepare": "data.preparing",
+    "report": "reports.report",
     "score": "data.submission",
+    "serve": "web",
     "study": "studies.running",
     "train": "engine.training",
     "train_detector": "engine.detection.training",

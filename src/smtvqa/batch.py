@@ -14,6 +14,7 @@ from torch import Tensor
 
 MAX_TOKENS = 512
 MOVES = ("none", "and", "or", "close")  # on a stack of sets
+TESTS = ("exists", "as many", "fewer", "more", "alike")  # of the final sets
 
 
 @dataclass(frozen=True)
@@ -55,6 +56,19 @@ class Batch:
 
 
 @dataclass(frozen=True)
+class SetTrace:
+    """The rest of what a model with sets computed on its way to the answers."""
+
+    presence_BN: Tensor  # each region's chance of being an object
+    word_filters_BWN: Tensor  # the chance that each token lets each region through
+    waiting_BLN: Tensor  # the set on top of the stack after each step
+    has_waiting_B: Tensor  # at the end
+    merged_BN: Tensor  # the last set, with all that still waited merged in
+    tests_BT: Tensor  # the weights of TESTS
+    meanings_A3: Tensor  # whether an answer says that the test holds or fails, or describes
+
+
+@dataclass(frozen=True)
 class Output:
     logits_BA: Tensor
     losses: dict[str, Tensor] = field(default_factory=dict)  # weighted, to add to the answer loss
@@ -63,3 +77,4 @@ class Output:
     module_weights_BLM: Tensor | None = None  # in the order of the model's `module_names`
     moves_BL4: Tensor | None = None  # 1 for the one of MOVES that was made
     sets_BLN: Tensor | None = None  # each region's chance of being in the set after the step
+    set_trace: SetTrace | None = None  # never in training

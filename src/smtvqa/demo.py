@@ -11,10 +11,12 @@ from joblib import Parallel, delayed
 from smtvqa.data.preparing import prepare
 from smtvqa.engine.evaluation import Evaluation, evaluate
 from smtvqa.engine.training import train
+from smtvqa.explaining.answer import Answer
 from smtvqa.files import require_unused
-from smtvqa.predictor import Answer, load
+from smtvqa.predictor import load
 from smtvqa.progress import say
 from smtvqa.readers.questions import read_questions
+from smtvqa.reports.report import report
 from smtvqa.world.generator import generate
 
 SCENES = 3000
@@ -46,6 +48,12 @@ def run_demo(out: Path | None = None) -> tuple[Path, dict[str, DemoScores]]:
         [delayed(_train)(folder, slowest), delayed(_train_quietly)(folder, others)]
     )
     return folder, {preset: (shown | hidden)[preset] for preset in STEPS}
+
+
+def write_report(folder: Path) -> Path:
+    """On the questions with the held-out composition, and with our model first."""
+    runs = [folder / preset for preset in reversed(STEPS)]
+    return report(runs, out=folder / "report.html", data=folder / "prepared", split="test")
 
 
 def ask_about_a_picture(folder: Path) -> tuple[Path, str, str, Answer]:

@@ -14,11 +14,13 @@ import smtvqa
 from smtvqa.cli import tables
 from smtvqa.cli.options import (
     AsJson,
+    AskedRun,
     Columns,
     Embeddings,
     Features,
     Guess,
     Images,
+    Picture,
     RunFolder,
     Scenes,
     SkipUnusable,
@@ -42,11 +44,9 @@ app = typer.Typer(
 
 @app.command()
 def ask(
-    image: Annotated[Path, Argument(help="A picture.")],
+    image: Picture,
     question: str,
-    run: Annotated[
-        Path | None, Option(help="A run that reads pictures. Default: clevr, the shipped model.")
-    ] = None,
+    run: AskedRun = None,
     embeddings: Embeddings = None,
     guess: Guess = False,
     as_json: AsJson = False,
@@ -66,21 +66,56 @@ def ask(
 
 
 @app.command()
+def explain(
+    image: Picture,
+    question: str,
+    out: Annotated[Path | None, Option(help="Also write an HTML page, with pictures.")] = None,
+    run: AskedRun = None,
+    scenes: Annotated[
+        Path | None, Option(help="Give the run the true scene of IMAGE, from this scene file.")
+    ] = None,
+    embeddings: Embeddings = None,
+    guess: Guess = False,
+) -> None:
+    """Answer one question, and show each step."""
+    predictor = smtvqa.load(run, embeddings=embeddings, guess=guess)
+    explanation = predictor.explain(image, question, scenes=scenes)
+    if out:
+        explanation.save(out)
+    print(explanation)
+    if out:
+        say(f"wrote {out}")
+
+
+@app.command()
+def serve(
+    run: Annotated[
+        list[Path] | None, Option(help="Give it twice to compare two. Default: clevr.")
+    ] = None,
+    port: Annotated[int, Option(help="0 takes any free one.")] = 7860,
+) -> None:
+    """Serve a page, to this computer only, on which to ask and step through the reasoning."""
+    smtvqa.serve(run or (), port=port)
+
+
+@app.command()
 def demo(
     out: Annotated[
         Path | None, Option(help="A new folder. Default: the next free runs/demo-N.")
     ] = None,
 ) -> None:
     """Train on a small world, print the scores, and answer a question about a picture."""
-    from smtvqa.demo import HOLD_OUT_IN_WORDS, ask_about_a_picture, run_demo
+    from smtvqa.demo import HOLD_OUT_IN_WORDS, ask_about_a_picture, run_demo, write_report
 
     folder, results = run_demo(out)
+    report = write_report(folder)
     tables.print_demo(results, HOLD_OUT_IN_WORDS)
     print(f"The data and the runs are in {folder}.")
     picture, question, truth, answer = ask_about_a_picture(folder)
     print(f"\nNow from pixels, with the shipped model. The true answer is {truth}.")
     print(f"$ {shlex.join(['smtvqa', 'ask', str(picture), question])}")
     print(tables.answer_line(answer))
+    print(f"\nOpen the report in a browser: {report}")
 
 
 @app.command()
@@ -181,6 +216,9 @@ def train(
         list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a setting. Repeatable.")
     ] = None,
     resume: Annotated[bool, Option("--resume", help="Continue the run in --out.")] = False,
+    tensorboard: Annotated[
+        bool, Option("--tensorboard", help="Also write the metrics as events, in the run's folder.")
+    ] = False,
 ) -> None:
     """Train a model from questions and answers."""
     done = smtvqa.train(
@@ -200,6 +238,7 @@ def train(
         steps=steps,
         settings=parse_assignments(assignments or ()),
         resume=resume,
+        tensorboard=tensorboard,
     )
     print(
         f"{done.folder}: {done.steps:,} steps in {done.seconds:,.0f} s. "
@@ -269,6 +308,35 @@ def compare(
         _print_json([dataclasses.asdict(result) for result in results])
     else:
         tables.print_comparisons(results)
+
+
+@app.command()
+def report(
+    runs: Annotated[list[Path], Argument(help="Folders that train wrote, or clevr.")],
+    out: Annotated[Path, Option(help="An HTML file.")] = Path("report.html"),
+    data: Annotated[
+        Path | None, Option(help="A SOURCE, for accuracy, mistakes and what the runs learned.")
+    ] = None,
+    scenes: Scenes = None,
+    images: Images = None,
+    column: Columns = None,
+    skip_unusable: SkipUnusable = False,
+    features: Features = None,
+    split: SplitName = None,
+) -> None:
+    """Write a page on one run or several: curves, accuracy, mistakes and what they learned."""
+    path = smtvqa.report(
+        runs,
+        out=out,
+        data=data,
+        scenes=scenes,
+        images=images,
+        columns=named_columns(column),
+        skip_unusable=skip_unusable,
+        features=features,
+        split=split,
+    )
+    print(f"The report is in {path}")
 
 
 @app.command()

@@ -14,6 +14,10 @@ Source = Annotated[
 RunFolder = Annotated[
     Path, Argument(help="A folder that train wrote, or clevr, the shipped model.")
 ]
+Picture = Annotated[Path, Argument(help="A picture.")]
+AskedRun = Annotated[
+    Path | None, Option(help="A run that reads pictures. Default: clevr, the shipped model.")
+]
 Features = Annotated[
     str | None,
     Option(

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from smtvqa.engine.comparison import Comparison
     from smtvqa.engine.detection.scoring import DetectorScore
     from smtvqa.engine.evaluation import Evaluation
-    from smtvqa.predictor import Answer
+    from smtvqa.explaining.answer import Answer
     from smtvqa.scoring import Scores
     from smtvqa.scoring.figures import Score, Spread
 

@@ -65,6 +65,10 @@ class RegionStore:
         shifts = self.starts[pictures] - (np.cumsum(counts) - counts)
         return np.repeat(shifts, counts) + np.arange(counts.sum())
 
+    def of_picture(self, picture: int) -> Regions:
+        rows = slice(*self.starts[picture : picture + 2])
+        return Regions(*(getattr(self, name)[rows].astype(np.float32) for name in COLUMNS))
+
     def key(self, picture: int, name: str) -> int:
         """Equal for pictures with the same regions. One without any goes by its name."""
         start, end = self.starts[picture : picture + 2]

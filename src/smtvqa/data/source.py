@@ -147,6 +147,13 @@ class Source:
             return bool(self._file_input.has(self.questions(name).images))
         return bool(files.images if self.sight.extractor else files.scenes)
 
+    def picture_files(self, images: Sequence[str], name: str) -> dict[str, Path]:
+        """Of those that it has, to show to people. Without such a split, they were held back."""
+        files = self.files.get(name := self.first_of(name) or self.split_to_train() or name)
+        if not (files and files.images):
+            return {}
+        return find_pictures(files.images, images, name, self._may_leave(files))
+
     def unjoined(self, name: str) -> Unjoined:
         if name not in self._unjoined:
             self._unjoined[name] = Unjoined(self.questions(name), self._input(name))

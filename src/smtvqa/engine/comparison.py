@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from os import PathLike
 
-from smtvqa.engine.evaluation import evaluate
+from smtvqa.engine.evaluation import evaluate, require_same_questions
 from smtvqa.engine.run import Run
 from smtvqa.errors import InputError
 from smtvqa.scoring.figures import Score, Spread
@@ -54,7 +54,7 @@ def compare(
             raise InputError(f"{run.folder} repeats {group[seed].folder}: same settings and seed")
         group[seed] = run
 
-    comparisons, parts = [], set()
+    comparisons, all_results = [], []
     for group in groups.values():
         results = [
             evaluate(
@@ -69,12 +69,8 @@ def compare(
             )
             for run in group.values()
         ]
-        parts |= {(result.split, result.total) for result in results}
-        if len(parts) > 1:
-            raise InputError(
-                f"the runs were trained on different parts of {source}, so they would be scored on "
-                "different questions. Compare them on pictures that none was trained on."
-            )
+        all_results += results
+        require_same_questions(all_results, source)
         first = next(iter(group.values()))
         comparisons.append(
             Comparison(

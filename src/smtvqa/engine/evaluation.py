@@ -1,16 +1,19 @@
 """`evaluate`: a run's score on a source."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from os import PathLike
 
 from smtvqa.data.sight import Sight
+from smtvqa.data.source import Source
+from smtvqa.data.split import Split
 from smtvqa.data.submission import scores_on
 from smtvqa.engine.answering import adjusted, answers_to, warn_before_answering
 from smtvqa.engine.inference import BATCH_SIZE
 from smtvqa.engine.matching import source_for
 from smtvqa.engine.run import Run
 from smtvqa.engine.split_choice import asked_split, default_split
+from smtvqa.errors import InputError
 from smtvqa.progress import say
 from smtvqa.scoring import Scores
 from smtvqa.vision.extractor import input_kind
@@ -24,6 +27,18 @@ class Evaluation(Scores):
     skipped: int  # left out of the total, with `skip_unusable`
     input: str
     extractor: str
+
+
+@dataclass(frozen=True)
+class Exam:
+    """An evaluation, with the questions and the answers behind it."""
+
+    run: Run
+    source: Source
+    data: Split
+    answers: list[str | None]
+    confidences: list[float]
+    evaluation: Evaluation
 
 
 def evaluate(
@@ -44,21 +59,40 @@ def evaluate(
     """By the rule of the source's benchmark. For a CLOSURE folder, the mean of the tests."""
     opened = adjusted(Run.named(run), embeddings, guess)
     found = source_for(opened, source, Sight.of(features, scenes, images, skip_unusable), columns)
-    warn_before_answering(opened, found)
+    return examine(opened, found, split, checkpoint, batch_size).evaluation
+
+
+def examine(
+    run: Run,
+    source: Source,
+    split: str | None,
+    checkpoint: str = "best",
+    batch_size: int = BATCH_SIZE,
+) -> Exam:
+    warn_before_answering(run, source)
     name, data = (
-        (split, asked_split(opened, found, split, "all")) if split else default_split(opened, found)
+        (split, asked_split(run, source, split, "all")) if split else default_split(run, source)
     )
-    if seen := int(opened.seen.has_picture(data).sum()):
+    if seen := int(run.seen.has_picture(data).sum()):
         say(f"warning: {seen:,} of {len(data):,} questions are about pictures that were trained on")
-    answers = answers_to(opened, data, checkpoint, batch_size)
-    scores = scores_on(found, name, data.questions, data.provenance.kind, answers["answer"])
+    answers = answers_to(run, data, checkpoint, batch_size)
+    scores = scores_on(source, name, data.questions, data.provenance.kind, answers["answer"])
     scored = data.questions.take(data.rule.scored(data.questions))
-    return Evaluation(
+    evaluation = Evaluation(
         **vars(scores),
-        coverage=data.rule.credits(scored, opened.vocabulary.answers).ceiling,
+        coverage=data.rule.credits(scored, run.vocabulary.answers).ceiling,
         with_unknown_words=100 * sum(map(bool, answers["unknown_words"])) / len(data),
         on_trained_pictures=seen,
         skipped=data.skipped,
         input=input_kind(data.provenance.extractor),
         extractor=data.provenance.extractor,
     )
+    return Exam(run, source, data, answers["answer"], answers["confidence"], evaluation)
+
+
+def require_same_questions(results: Iterable[Evaluation], source: object) -> None:
+    if len({(result.split, result.total) for result in results}) > 1:
+        raise InputError(
+            f"the runs were trained on different parts of {source}, so they would be scored on "
+            "different questions. Compare them on pictures that none was trained on."
+        )

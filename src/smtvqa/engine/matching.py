@@ -24,6 +24,6 @@ def source_for(
                 "Name the feature files of these questions with --features."
             )
         if kind != SCENE or sight.images or (run.reads_pictures and source.has_pictures):
-            source.sight = sight.through(run.picture_extractor())
+            source.sight = sight.through(run.picture_extractor)
     run.require_extractor(source.sight.identity or SCENE, str(path))  # before any long work
     return source

@@ -2,7 +2,7 @@
 
 import importlib.metadata
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from os import PathLike
@@ -25,6 +25,7 @@ from smtvqa.errors import InputError, unknown_name
 from smtvqa.files import read_json, write_file, write_json
 from smtvqa.models import MODELS, Model
 from smtvqa.progress import say
+from smtvqa.schema import ATTRIBUTES
 from smtvqa.text.neighbours import NEARLY_THE_SAME, RELATED, Neighbours
 from smtvqa.vision.choice import stored_extractor
 from smtvqa.vision.detector.extractor import DetectorExtractor
@@ -36,7 +37,9 @@ from smtvqa.vision.extractor import (
     Extractor,
     essence,
     input_kind,
+    is_generic,
 )
+from smtvqa.vision.graph_features import GRAPH_WIDTH
 
 RUN_FORMAT = 1
 ABOUT, METRICS = "run.json", "metrics.jsonl"
@@ -103,16 +106,27 @@ class Run:
     def name(self) -> str:
         return f"the model {CLEVR}" if self.folder == SHIPPED_RUN else str(self.folder)
 
-    def shortfall(self) -> str | None:
-        """Says so if training has not reached its end."""
-        path = self.folder / METRICS
-        if not path.exists():  # a run that was stripped for shipping
+    def metrics(self) -> list[dict[str, float]] | None:
+        """A row for each validation. None for a run that was stripped for shipping."""
+        if not (path := self.folder / METRICS).exists():
             return None
         try:
             rows = [json.loads(line) for line in path.read_bytes().splitlines()]
-            reached = int(rows[-1]["step"]) if rows else 0
-        except (KeyError, TypeError, ValueError) as error:
+            return [
+                {
+                    name: float(it[name])
+                    for name in (*it, "step", "seconds", "val_accuracy", "answer_loss")
+                }
+                for it in rows
+            ]
+        except (KeyError, RecursionError, TypeError, ValueError) as error:
             raise InputError(f"{path} is damaged ({error!r})") from error
+
+    def shortfall(self) -> str | None:
+        """Says so if training has not reached its end."""
+        if (rows := self.metrics()) is None:
+            return None
+        reached = int(rows[-1]["step"]) if rows else 0
         total = self.recipe.training.total_steps(self.data["train"]["questions"])
         unfinished = f"{self.folder} is unfinished: last validated at step {reached:,} of {total:,}"
         return unfinished if reached < total else None
@@ -146,6 +160,7 @@ class Run:
         """A run from scenes does if it holds a detector that gives the columns of `scene`."""
         return input_kind(self.extractor) == "pixels" or (self.folder / DETECTOR_FILE).is_file()
 
+    @cached_property
     def picture_extractor(self) -> Extractor:
         if not self.reads_pictures:
             raise InputError(
@@ -156,10 +171,17 @@ class Run:
             return DetectorExtractor(self.folder / DETECTOR_FILE, CLEVR)
         return stored_extractor(self.extractor, self.folder)
 
+    def attributes_from(self, extractor: str) -> Mapping[str, Sequence[str]]:
+        """What the leading features stand for. Generic ones and GQA's graphs have no names."""
+        if extractor == SCENE:
+            return {} if len(self.vocabulary.feature_mean) == GRAPH_WIDTH else ATTRIBUTES
+        named = not is_generic(extractor) and self.picture_extractor
+        return named.detector.attributes if isinstance(named, DetectorExtractor) else {}
+
     def require_extractor(self, extractor: str, source: str) -> None:
         known = [self.extractor]
         if self.extractor == SCENE != extractor and self.reads_pictures:
-            known.append(self.picture_extractor().identity)
+            known.append(self.picture_extractor.identity)
         if essence(extractor) not in map(essence, known):
             raise InputError(
                 f"{self.name} was trained on features from {' and '.join(map(repr, known))}, but "
@@ -199,6 +221,17 @@ class Run:
         require_needs(self.recipe, split, to_train)
         cutter = MODELS[self.recipe.model_name].cutter
         return EncodedSplit(split, self.vocabulary, cutter, reads_programs(self.recipe, to_train))
+
+
+def short_names(runs: Iterable[Run]) -> dict[str, Run]:
+    """By as few parts of their paths as tell them apart, for pages that others may see."""
+    by_path = {run.folder.resolve(): run for run in runs}
+    if not by_path:
+        raise InputError("name at least one run")
+    parts = 1
+    while len({it.parts[-parts:] for it in by_path}) < len(by_path):
+        parts += 1
+    return {"/".join(path.parts[-parts:]): run for path, run in by_path.items()}
 
 
 def write_tensors(path: Path, tensors: Mapping[str, Tensor], notes: Mapping[str, Any]) -> None:

@@ -27,6 +27,7 @@ from smtvqa.engine.run import (
     under,
     write_tensors,
 )
+from smtvqa.engine.tensorboard import Metrics
 from smtvqa.errors import InputError
 from smtvqa.files import write_file
 from smtvqa.hardware import best_device, choose_precision, reuse_freed_memory
@@ -79,7 +80,12 @@ class Trainer:
         self.place = Place()
         self._batches: Iterator[tuple[Ints, Batch]] | None = None
 
-    def fit(self, should_stop: Callable[[], bool], watch: Watch | None = None) -> None:
+    def fit(
+        self,
+        should_stop: Callable[[], bool],
+        watch: Watch | None = None,
+        log: Callable[[Metrics], None] | None = None,
+    ) -> None:
         """Train to the end, or until `should_stop`. Either way the last checkpoint is current."""
         reuse_freed_memory()
         place = self.place
@@ -97,6 +103,8 @@ class Trainer:
                     self.validate()
                 if due and watch:
                     place.metrics[-1] |= watch(self.run, self.model)
+                if due and log:
+                    log(place.metrics[-1])
                 stopping = should_stop()
                 if due or stopping or now - last_saved > SECONDS_BETWEEN_CHECKPOINTS:
                     self.save(self.run.folder)

@@ -2,6 +2,7 @@
 
 import shutil
 from collections.abc import Mapping
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from os import PathLike, fspath
 from pathlib import Path
@@ -20,6 +21,7 @@ from smtvqa.engine.guards import deferred_interrupts, sole_writer
 from smtvqa.engine.matching import source_for
 from smtvqa.engine.recipe import Recipe
 from smtvqa.engine.run import CHECKPOINTS, Run
+from smtvqa.engine.tensorboard import event_log, require_tensorboard
 from smtvqa.engine.trainer import Trainer, Watch
 from smtvqa.errors import InputError, counted
 from smtvqa.files import file_digest, new_folder, require_unused
@@ -57,6 +59,7 @@ def train(
     settings: Mapping[str, Any] | None = None,
     resume: bool = False,
     from_run: str | PathLike[str] | None = None,
+    tensorboard: bool = False,
     watch: Watch | None = None,
 ) -> Trained:
     """Train a model into the new folder `out`, or with `resume` continue the run that is there.
@@ -64,6 +67,8 @@ def train(
     With `from_run` it starts from that run's weights, and learns new words and answers.
     """
     out = Path(out)
+    if tensorboard:
+        require_tensorboard()
     overrides = _overrides(settings or {}, seed=seed, steps=steps, embeddings=embeddings)
     stored = Run.open(out) if resume else None
     if stored is None:
@@ -102,7 +107,7 @@ def train(
             if stored is not None:
                 trainer.restore()
                 say(f"resuming from step {trainer.place.step}")
-            _fit(trainer, watch)
+            _fit(trainer, watch, tensorboard)
     place = trainer.place
     return Trained(out, place.step, place.seconds, place.best_step, place.best_accuracy)
 
@@ -150,7 +155,7 @@ def _origin(parent: Run) -> dict[str, str]:
     return {"run": parent.folder.resolve().name, "weights": weights[:DIGEST_LETTERS]}
 
 
-def _fit(trainer: Trainer, watch: Watch | None) -> None:
+def _fit(trainer: Trainer, watch: Watch | None, tensorboard: bool) -> None:
     run = trainer.run
     weights = sum(parameter.numel() for parameter in trainer.model.parameters())
     say(
@@ -158,8 +163,12 @@ def _fit(trainer: Trainer, watch: Watch | None) -> None:
         f"{run.extractor} features, {trainer.total_steps:,} steps, "
         f"{trainer.precision} on {trainer.device.type}"
     )
-    with cpu_threads(run.recipe.training.threads), deferred_interrupts() as interrupted:
-        trainer.fit(interrupted, watch)
+    with (
+        cpu_threads(run.recipe.training.threads),
+        deferred_interrupts() as interrupted,
+        event_log(run.folder, trainer.place.metrics) if tensorboard else nullcontext() as log,
+    ):
+        trainer.fit(interrupted, watch, log)
     if trainer.place.step < trainer.total_steps:
         say(f"stopped at step {trainer.place.step} and saved. Continue with --resume.")
         raise KeyboardInterrupt

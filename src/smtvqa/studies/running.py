@@ -12,9 +12,10 @@ from smtvqa.data.split import Split
 from smtvqa.data.training_splits import training_splits
 from smtvqa.engine.guards import sole_writer
 from smtvqa.engine.needs import Lacking, require_needs
-from smtvqa.errors import InputError, counted, missing_extra, refuse
+from smtvqa.errors import InputError, counted, refuse
 from smtvqa.progress import say
 from smtvqa.studies.plan import Plan, Test
+from smtvqa.studies.plots import write_plots
 from smtvqa.studies.rows import Row, chosen, rows_of
 from smtvqa.studies.scheduling import run_all
 from smtvqa.studies.tables import write_tables
@@ -41,8 +42,6 @@ def study(
     jobs: int | None = None,
 ) -> Path:
     """Returns the Markdown table. Run again, it resumes stopped runs and skips finished ones."""
-    with missing_extra("plots", "a study"):
-        from smtvqa.studies.plots import write_plots
     _require_sense(seeds, minutes, steps, jobs, settings or {})
     rows = rows_of(name, paper=paper, settings=settings or {}, preset=preset, vary=vary)
     to_train = chosen(rows, only)

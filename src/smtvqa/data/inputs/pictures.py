@@ -38,20 +38,9 @@ class PictureInput(Input):
         return set(self._paths)
 
     def require_world(self, images: Sequence[str], questions: Path, version: str | None) -> None:
-        for image in images if version else ():
-            try:
-                with Image.open(self._paths[image], formats=FORMATS) as picture:  # the header only
-                    mark = picture.info.get(WORLD_MARK)
-            except (KeyError, OSError, SyntaxError, ValueError, Image.DecompressionBombError):
-                continue  # missing or damaged, which is reported as that
-            if mark != version and (mark or str(version).startswith(GENERATED_VERSION)):
-                drawn = (
-                    f"was rendered for {mark!r}" if mark else "is no picture that generate wrote"
-                )
-                raise InputError(
-                    f"{questions} is not about the pictures in {self.origin}: its info.version is "
-                    f"{version!r}, and {image} {drawn}. If they go together, delete info.version."
-                )
+        for image in images:
+            if version and image in self._paths:
+                require_drawn_for(self._paths[image], version, questions)
 
     def identities(self, images: Sequence[str]) -> dict[str, int]:
         pairs = zip(images, self._digests_of(images), strict=True)
@@ -95,6 +84,21 @@ class PictureInput(Input):
                 ):
                     log.add(digest, regions)
                 progress.advance(len(batch))
+
+
+def require_drawn_for(path: Path, version: str, about_it: Path) -> None:
+    """Generated worlds share their pictures' names with each other and with CLEVR."""
+    try:
+        with Image.open(path, formats=FORMATS) as picture:  # the header only
+            mark = picture.info.get(WORLD_MARK)
+    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError):
+        return  # damaged, which is reported as that
+    if mark != version and (mark or str(version).startswith(GENERATED_VERSION)):
+        drawn = f"was rendered for {mark!r}" if mark else "is no picture that generate wrote"
+        raise InputError(
+            f"{about_it} is not about the pictures in {path.parent}: its info.version is "
+            f"{version!r}, and {path.name} {drawn}. If they go together, delete info.version."
+        )
 
 
 def _readable(

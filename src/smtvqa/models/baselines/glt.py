@@ -23,7 +23,9 @@ class GLTSettings(Settings):
     width: int = setting(400, least=1, most=MOST_WIDTH)
     head_width: int = setting(400, least=1, most=MOST_WIDTH)
     dropout: float = setting(0.25, most=0.9)
-    set_gain: float = setting(1.0, least=1e-3)  # on the root's objects, whose sum saturates the head
+    set_gain: float = setting(
+        1.0, least=1e-3
+    )  # on the root's objects, whose sum saturates the head
     concept_gain: float = setting(1.0, least=1e-3)  # how sharply a word can select
     intersect_bias: float = setting(0.0)  # training starts from wide sets, mostly intersected
 
@@ -58,7 +60,10 @@ class GLT(Model):
             for _ in range(2)
         )
         self.head = nn.Sequential(
-            self.dropout, nn.Linear(2 * width, settings.head_width), nn.Tanh(), nn.Linear(settings.head_width, sizes.answers)
+            self.dropout,
+            nn.Linear(2 * width, settings.head_width),
+            nn.Tanh(),
+            nn.Linear(settings.head_width, sizes.answers),
         )
         for name, marks in (
             ("is_kept_V", [text not in DROPPED and text != ";" for text in sizes.token_texts]),

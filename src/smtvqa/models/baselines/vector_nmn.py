@@ -112,4 +112,6 @@ class VectorNMN(Model):
         if not self.carry:
             return found_XD
         width = found_XD.shape[1]
-        return F.layer_norm(found_XD + given_XG[:, :width] + given_XG[:, width : 2 * width], [width])
+        return F.layer_norm(
+            found_XD + given_XG[:, :width] + given_XG[:, width : 2 * width], [width]
+        )

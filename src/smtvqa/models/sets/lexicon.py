@@ -9,9 +9,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from smtvqa.batch import MOVES, Batch
+from smtvqa.batch import MOVES, TESTS, Batch
 from smtvqa.models.sets.axes import batch_last
-from smtvqa.models.sets.readout import TESTS
 
 # Adam moves every weight at one pace. These factors set the pace of each kind of meaning.
 CHOICE_PACE, CONCEPT_PACE, BIAS_PACE, SIDE_PACE = 3.0, 2.0, 5.0, 5.0
@@ -28,6 +27,7 @@ class Reading:
     is_phrase_L1B: Tensor
     opens_clause_LB: Tensor
     filter_LNB: Tensor
+    word_filter_logs_BWN: Tensor
     module_logits_LMB: Tensor
     move_logits_L4B: Tensor
     refers_L1B: Tensor  # to the result of the clause before
@@ -84,6 +84,7 @@ class Lexicon(nn.Module):
             is_phrase_L1B=is_phrase_L1B,
             opens_clause_LB=batch_last(opens_clause_BL),
             filter_LNB=batch_last((phrases_BLW @ passes_BWN).exp()),
+            word_filter_logs_BWN=passes_BWN,
             module_logits_LMB=batch_last(CHOICE_PACE * module),
             move_logits_L4B=batch_last(CHOICE_PACE * (move + neighbours_BL4)),
             refers_L1B=refers_L1B * is_phrase_L1B,

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from smtvqa.batch import Batch, Output, Sizes
+from smtvqa.batch import Batch, Output, SetTrace, Sizes
 from smtvqa.models.base import Model
 from smtvqa.models.sets.axes import batch_first, batch_last
 from smtvqa.models.sets.controller import Choices, choice_costs, choose
@@ -63,7 +63,7 @@ class SMTSets(Model):
         beside_LNNB = on_side(reading.side_L2B, batch.positions_BN2)
         others_NN1 = 1 - torch.eye(fits_BNA.shape[1], device=fits_BNA.device)[..., None]
         hops_LNNB = torch.addcmul(relate_L1B[:, None] * beside_LNNB, match_L1B[:, None], alike_LNNB)
-        final, sets_LNKB, waiting_LKB = self._run(
+        final, sets_LNKB, waiting_LKB, tops_NKB = self._run(
             batch,
             objects_BND,
             reading,
@@ -84,6 +84,17 @@ class SMTSets(Model):
             described_BA=(chosen_BN[..., None] * fits_BNA).sum(dim=1),
         )
         costs = choice_costs(reading, choices, test_logs_BT, waiting_LKB, self.settings, exploring)
+        trace = None
+        if not self.training:
+            trace = SetTrace(
+                presence_BN,
+                reading.word_filter_logs_BWN.exp(),
+                batch_first(torch.stack(tops_NKB)[:, :, 0]) * presence_BN[:, None],
+                final.has_second_KB[0] > 0,
+                final.whole_NKB[:, 0].T,
+                test_logs_BT.exp(),
+                self.readout.answer_meanings()[: logits_BA.shape[1]],
+            )
         return Output(
             logits_BA,
             losses=costs | {"lasso": self._lasso(exploring)},
@@ -91,6 +102,7 @@ class SMTSets(Model):
             module_weights_BLM=batch_first(choices.weights_LMB),
             moves_BL4=batch_first(choices.moves_L4KB[:, :, 0]),
             sets_BLN=batch_first(sets_LNKB[:, :, 0] * reading.is_phrase_L1B),
+            set_trace=trace,
         )
 
     def _operator_weights(self, choices: Choices, reading: Reading) -> tuple[Tensor, ...]:
@@ -111,8 +123,8 @@ class SMTSets(Model):
         hops_LNNB: Tensor,
         hop_weights_L1B: Tensor,
         filters_LNB: Tensor,
-    ) -> tuple[FinalSets, Tensor, Tensor]:
-        """The final sets, the set after each phrase, and where a set was waiting at that phrase.
+    ) -> tuple[FinalSets, Tensor, Tensor, list[Tensor]]:
+        """The final sets. For each phrase: its set, whether one waited, and which waits after it.
 
         A region's presence weighs in where a set is read. As a filter it would fade at every step.
         """
@@ -131,7 +143,7 @@ class SMTSets(Model):
         filters = (filters_LNB[:, :, None] * real_N1B).unbind()
 
         set_NKB, earlier_NKB = real_NKB, None
-        sets, waiting = [], []
+        sets, waiting, tops = [], [], []
         for step, any_opens in enumerate(reading.opens_clause_LB.any(dim=1).tolist()):
             if step and any_opens:
                 opens_B = reading.opens_clause_LB[step]
@@ -152,11 +164,13 @@ class SMTSets(Model):
                 mixed_NKB = mixed_NKB + (learned_weights_LMB[step, :, None, None] * new_MNKB).sum(0)
             set_NKB = stack.close(mixed_NKB * filters[step], closes_LKB[step])
             sets.append(set_NKB.detach())
+            if not self.training:
+                tops.append(stack.top())
 
         read = (stack.merged_with_all(set_NKB), set_NKB, stack.top(), real_NKB)
         whole_NKB, first_NKB, second_NKB, all_NKB = (each * presence_N1B for each in read)
         final = FinalSets(whole_NKB, first_NKB, second_NKB, (stack.size_KB > 0).float(), all_NKB)
-        return final, torch.stack(sets) * presence_N1B.detach(), torch.stack(waiting)
+        return final, torch.stack(sets) * presence_N1B.detach(), torch.stack(waiting), tops
 
     def _lasso(self, exploring: bool) -> Tensor:
         # At full strength from the start, it would outweigh the first hints of a rare word.

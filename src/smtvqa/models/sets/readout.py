@@ -15,7 +15,6 @@ from smtvqa.batch import Sizes
 from smtvqa.models.sets.axes import with_head_start
 from smtvqa.models.sets.relations import follow, size_of
 
-TESTS = ("exists", "as many", "fewer", "more", "alike")
 SUBJECT_PACE, BIAS_PACE, MEANING_PACE = 2.0, 5.0, 5.0
 EXISTS_BIAS = 2.0
 _LEAST_FIT = 1e-4
@@ -67,7 +66,9 @@ class Readout(nn.Module):
 
     def among_descriptions(self, logits_BLA: Tensor) -> Tensor:
         """A distribution over those answers that describe an object."""
-        return (logits_BLA + 2 * (self._meanings()[:, 2].detach() + 1e-9).log()).softmax(dim=-1)
+        return (logits_BLA + 2 * (self.answer_meanings()[:, 2].detach() + 1e-9).log()).softmax(
+            dim=-1
+        )
 
     def test_log_weights(self, test_logits_BT: Tensor) -> Tensor:
         return with_head_start(test_logits_BT, EXISTS_BIAS).log_softmax(dim=-1)
@@ -75,7 +76,7 @@ class Readout(nn.Module):
     def forward(
         self, prior_BA: Tensor, counts_BC: Tensor, holds_B: Tensor, described_BA: Tensor
     ) -> Tensor:
-        holds_A, fails_A, describes_A = self._meanings().unbind(1)
+        holds_A, fails_A, describes_A = self.answer_meanings().unbind(1)
         holds_B1 = holds_B[:, None].clamp(0, 1)
         stated_BA = holds_B1 * holds_A + (1 - holds_B1) * fails_A + described_BA * describes_A
         # The padding is the chance of a count beyond the number of regions.
@@ -92,7 +93,8 @@ class Readout(nn.Module):
         either_BX = logits_BA[:, self.twinned_X].logaddexp(logits_BA[:, -twins:])
         return logits_BA[:, :-twins].index_copy(1, self.twinned_X, either_BX)
 
-    def _meanings(self) -> Tensor:
+    def answer_meanings(self) -> Tensor:
+        """The weights of "holds", "fails" and "describes". A count has none."""
         return (MEANING_PACE * self.meanings).softmax(dim=1) * (self.count_A < 0)[:, None]
 
 

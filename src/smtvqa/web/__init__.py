@@ -1,0 +1,29 @@
+"""`serve`: a page on this computer, on which to ask and step through the reasoning."""
+
+from collections.abc import Sequence
+from os import PathLike
+
+from smtvqa.engine.run import Run, short_names
+from smtvqa.errors import InputError, missing_extra
+from smtvqa.predictor import Predictor
+from smtvqa.vision.extractor import SHIPPED_RUN
+from smtvqa.web.subjects import require_askable
+
+
+def serve(
+    runs: str | PathLike[str] | Sequence[str | PathLike[str]] = (), *, port: int = 7860
+) -> None:
+    """One run or two, by default the shipped model. Returns on Ctrl-C."""
+    names = [runs] if isinstance(runs, str | PathLike) else runs
+    if len(names) > 2:
+        raise InputError(
+            f"the page compares two runs, not {len(names)}. `report` takes any number."
+        )
+    if not 0 <= port < 2**16:
+        raise InputError(f"--port must be from 0 to 65535, not {port}")
+    opened = short_names(list(map(Run.named, names)) or [Run.open(SHIPPED_RUN)])
+    for run in opened.values():
+        require_askable(run)
+    with missing_extra("serve", "the page"):
+        from smtvqa.web.server import run_server
+    run_server({name: Predictor(run) for name, run in opened.items()}, port)
