@@ -89,8 +89,10 @@ def test_a_worker_is_sent_the_stores_place_and_not_its_content(stores):
 def test_workers_give_the_same_batches(stores, start_method):
     def checksums(*how):
         return [
-            hashlib.sha256(b"".join(it.numpy().tobytes() for it in vars(batch).values())).digest()
-            for _, batch in epoch(stores[N][0], *how)
+            hashlib.sha256(
+                b"".join(it.numpy().tobytes() for it in vars(part.batch).values() if it is not None)
+            ).digest()
+            for (part,) in epoch(stores[N][0], *how)
         ]
 
     alone = checksums(0)

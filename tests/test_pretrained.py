@@ -138,7 +138,7 @@ def test_a_model_that_would_give_noise_is_refused(resnet, tmp_path):
 
 def test_a_missing_extra_gives_its_command(resnet, monkeypatch):
     monkeypatch.setitem(sys.modules, "transformers", None)
-    with pytest.raises(InputError, match=r"pip install '\.\[pretrained\]'"):
+    with pytest.raises(InputError, match=r"-m pip install 'transformers[<>][^ ]*'$"):
         named_extractor(f"hf:{resnet}").regions([noise(8, 8)])
 
 

@@ -6,7 +6,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from smtvqa.engine.trainer import answer_loss
+from smtvqa.engine.gradients import answer_loss
 from smtvqa.scoring.vqa import VqaRule, accuracy, normalised
 
 

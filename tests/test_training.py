@@ -136,7 +136,7 @@ def test_a_failed_save_leaves_a_checkpoint_that_resumes(
 
     with monkeypatch.context() as patch:
         after_each_step(lambda t: t.place.step == 5 and patch.setattr(os, "fsync", disk_full))
-        with pytest.raises(OSError, match="No space"):
+        with pytest.raises(OSError, match=r"(?s)No space.*run/.*Continue with --resume"):
             quick_train(tmp_path / "run")
     after_each_step(lambda _: None)
     assert quick_train(tmp_path / "run", resume=True).steps == 6

@@ -16,12 +16,14 @@ if TYPE_CHECKING:
     from smtvqa.predictor import load
     from smtvqa.reports.report import report
     from smtvqa.studies.running import study
+    from smtvqa.team import distributed
     from smtvqa.web import serve
     from smtvqa.world.generator import generate
 
 __all__ = [
     "InputError",
     "compare",
+    "distributed",
     "evaluate",
     "generate",
     "load",
@@ -38,6 +40,7 @@ __all__ = [
 # Imported on first use, so that `--help` and `generate` do not wait for torch.
 _HOMES = {
     "compare": "engine.comparison",
+    "distributed": "team",
     "evaluate": "engine.evaluation",
     "generate": "world.generator",
     "load": "predictor",

@@ -1,6 +1,10 @@
 """The one error that users are meant to see."""
 
 import difflib
+import importlib.metadata
+import re
+import shlex
+import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
@@ -43,6 +47,10 @@ def missing_extra(extra: str, purpose: str) -> Iterator[None]:
     try:
         yield
     except ImportError as error:
+        # Its packages by name, for this works however smtvqa itself was installed.
+        listed = [it.partition(";") for it in importlib.metadata.requires("smtvqa") or ()]
+        wanted = [name.strip() for name, _, marker in listed if extra in re.findall(r"\w+", marker)]
+        command = shlex.join([sys.executable, "-m", "pip", "install", *wanted])
         raise InputError(
-            f"{purpose} needs {error.name}. In smtvqa's folder, run: pip install '.[{extra}]'"
+            f"{purpose} needs the extra {extra!r}, and {error.name} is missing. Run: {command}"
         ) from error

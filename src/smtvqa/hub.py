@@ -29,7 +29,8 @@ def model_folder(model: str, files: Sequence[str], kind: str) -> Path:
             cause = str(error).strip().partition("\n")[0]
             raise InputError(
                 f"hf:{model} is no folder, and could not be fetched from the Hugging Face Hub "
-                f"({cause}). Check the name and the network, or name a folder that holds the model."
+                f"({cause}). Check the name and the network. Or, on a computer that is online, run "
+                f"`hf download {model} {' '.join(files)} --local-dir FOLDER`, and name hf:FOLDER."
             ) from error
     if missing := [name for name in files if not (folder / name).is_file()]:
         raise InputError(f"hf:{model} has no {first_few(missing)}, so it is no {kind} model")

@@ -10,6 +10,7 @@ from smtvqa.errors import InputError
 
 T = TypeVar("T")
 LARGEST, MOST_WIDTH = 10**9, 16_384
+MOST_REPEATS = 256  # of layers, modules and the like
 
 
 def setting(

@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import os
 import shlex
 import sys
 from pathlib import Path
@@ -11,6 +12,7 @@ import typer
 from typer import Argument, Option
 
 import smtvqa
+from smtvqa import trust as trusting
 from smtvqa.cli import tables
 from smtvqa.cli.options import (
     AsJson,
@@ -40,6 +42,17 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+
+
+@app.callback()
+def _share_under_torchrun(context: typer.Context) -> None:
+    if "TORCHELASTIC_RUN_ID" not in os.environ or os.environ.get("WORLD_SIZE") == "1":
+        return
+    if context.invoked_subcommand not in ("train", "evaluate", "predict"):
+        raise InputError(
+            "torchrun is for train, evaluate and predict. Run this command without it."
+        )
+    context.with_resource(smtvqa.distributed())
 
 
 @app.command()
@@ -488,6 +501,15 @@ def rebuild(
 
 
 @app.command()
+def trust(
+    path: Annotated[Path, Argument(help="Word vectors, a network's folder, or a link's target.")],
+) -> None:
+    """Let runs read a file or folder outside their own."""
+    trusting.trust(path)
+    print(f"Runs may now read {path.resolve()}")
+
+
+@app.command()
 def presets(as_json: AsJson = False) -> None:
     """List the presets. --json adds their settings."""
     if as_json:
@@ -514,4 +536,6 @@ def main() -> None:
         sys.exit(2)
     except OSError as error:
         say(f"error: {error.filename}: {error.strerror}" if error.filename else f"error: {error}")
+        for note in getattr(error, "__notes__", ()):
+            say(note)
         sys.exit(2)

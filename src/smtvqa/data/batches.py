@@ -1,25 +1,41 @@
 """The batches of a training run, cut in this process or ahead of time in others."""
 
+import os
 import signal
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch.utils.data import DataLoader, Dataset
 
+from smtvqa import team
 from smtvqa.batch import Batch
 from smtvqa.data.encoded import EncodedSplit
 from smtvqa.data.sampler import Sampler
 from smtvqa.schema import Ints
 
 
-class _Steps(Dataset[tuple[Ints, Batch]]):
-    def __init__(self, data: EncodedSplit, sampler: Sampler) -> None:
-        self._data, self._sampler = data, sampler
+class Part(NamedTuple):
+    """The questions of one pass in one process."""
 
-    def __getitem__(self, step: int) -> tuple[Ints, Batch]:
-        rows = self._sampler.rows(step)
-        return rows, self._data.batch(rows)
+    rows: Ints
+    batch: Batch
+    share: float  # of the step's questions
+
+
+class _Steps(Dataset[list[Part]]):
+    def __init__(self, data: EncodedSplit, sampler: Sampler, passes: int) -> None:
+        self._data, self._sampler = data, sampler
+        self._passes, self._rank, self._processes = passes, team.rank(), team.size()
+
+    def __getitem__(self, step: int) -> list[Part]:
+        rows, parts = self._sampler.rows(step), []
+        for first in range(0, min(len(rows), self._passes * self._processes), self._processes):
+            own = rows[first + self._rank :: self._passes * self._processes]
+            # The others wait for a process that has no question, so it runs one that counts for 0.
+            shown = own if len(own) else rows[:1]
+            parts.append(Part(shown, self._data.batch(shown), len(own) / len(rows)))
+        return parts
 
 
 def batches(
@@ -28,11 +44,12 @@ def batches(
     steps: range,
     workers: int,
     start_method: str | None = None,
-) -> Iterator[tuple[Ints, Batch]]:
-    """Each step's rows and its batch. They do not depend on the number of workers."""
+    passes: int = 1,
+) -> Iterator[list[Part]]:
+    """This process's parts of each step. They do not depend on the number of workers."""
     return iter(
         DataLoader(
-            _Steps(data, sampler),
+            _Steps(data, sampler, passes),
             batch_size=None,
             sampler=steps,
             num_workers=workers,
@@ -50,3 +67,5 @@ def _as_it_is(step: Any) -> Any:
 
 def _leave_interrupts_to_the_trainer(_: int) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    if os.name == "posix":  # torchrun and `timeout` send SIGTERM to a whole group
+        os.setpgrp()

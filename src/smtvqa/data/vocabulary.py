@@ -21,6 +21,7 @@ from smtvqa.text.tokenizer import WordTokenizer
 from smtvqa.vision.extractor import is_generic
 
 UNKNOWN_TAG = "<unknown>"
+VOCABULARY_FILES = _TOKENIZER, _LISTS = "tokenizer.json", "vocabulary.json"
 REGIONS_FOR_MEAN, SPREAD_FLOOR = 100_000, 0.1
 _ASKS_FOR_A_COUNT, _STRAY_SHARE = r"\b(many|count|(number|amount|quantity) of)\b", 0.05
 
@@ -98,15 +99,15 @@ class Vocabulary:
         )
 
     def save(self, folder: Path) -> None:
-        write_file(folder / "tokenizer.json", self.tokenizer.to_json().encode())
+        write_file(folder / _TOKENIZER, self.tokenizer.to_json().encode())
         lists = {it.name: getattr(self, it.name) for it in fields(self) if it.name != "tokenizer"}
-        write_json(folder / "vocabulary.json", lists)
+        write_json(folder / _LISTS, lists)
 
     @classmethod
     def load(cls, folder: Path) -> Self:
-        lists = read_json(folder / "vocabulary.json")
+        lists = read_json(folder / _LISTS)
         try:
-            tokenizer = WordTokenizer.from_json((folder / "tokenizer.json").read_text("utf-8"))
+            tokenizer = WordTokenizer.from_json((folder / _TOKENIZER).read_text("utf-8"))
             vocabulary = cls(tokenizer, **lists)
             _ = vocabulary.sizes, dict(vocabulary.roles)  # fails on values of the wrong kind
             return vocabulary

@@ -13,6 +13,7 @@ from smtvqa.engine.run import Run
 from smtvqa.errors import first_few
 from smtvqa.hardware import best_device
 from smtvqa.progress import Progress, say
+from smtvqa.text.neighbours import named_by_user
 from smtvqa.text.parser_model import parser_identity
 
 
@@ -20,7 +21,7 @@ def adjusted(run: Run, embeddings: str | PathLike[str] | None, guess: bool) -> R
     """The run as one command's options change it. Nothing is stored."""
     changes: dict[str, Any] = {"decline": False} if guess else {}
     if embeddings is not None:
-        changes["embeddings"] = fspath(embeddings)
+        changes["embeddings"] = named_by_user(fspath(embeddings))
     changed = replace(run, recipe=run.recipe.overridden(changes))
     if embeddings:
         _ = changed.neighbours  # a wrong name is refused before any long work

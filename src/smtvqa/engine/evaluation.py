@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from os import PathLike
 
+from smtvqa import team
 from smtvqa.data.sight import Sight
 from smtvqa.data.source import Source
 from smtvqa.data.split import Split
@@ -70,9 +71,10 @@ def examine(
     batch_size: int = BATCH_SIZE,
 ) -> Exam:
     warn_before_answering(run, source)
-    name, data = (
-        (split, asked_split(run, source, split, "all")) if split else default_split(run, source)
-    )
+    with team.leader_first():
+        name, data = (
+            (split, asked_split(run, source, split, "all")) if split else default_split(run, source)
+        )
     if seen := int(run.seen.has_picture(data).sum()):
         say(f"warning: {seen:,} of {len(data):,} questions are about pictures that were trained on")
     answers = answers_to(run, data, checkpoint, batch_size)

@@ -9,15 +9,19 @@ from pathlib import Path
 import filelock
 
 from smtvqa.errors import InputError
+from smtvqa.files import remove_partial_files
+
+LOCK = ".lock"
 
 
 @contextmanager
 def sole_writer(folder: Path) -> Iterator[None]:
     try:
-        lock = filelock.FileLock(folder / ".lock", blocking=False).acquire()
+        lock = filelock.FileLock(folder / LOCK, blocking=False).acquire()
     except filelock.Timeout as error:
         raise InputError(f"{folder} is being trained by another process") from error
     with lock:
+        remove_partial_files(folder)
         yield
 
 
@@ -26,8 +30,9 @@ def deferred_interrupts() -> Iterator[Callable[[], bool]]:
     """Turn Ctrl-C and SIGTERM into a flag, so that a step is never cut in two."""
     caught = threading.Event()
 
-    def catch(*_: object) -> None:
-        if caught.is_set():  # a second one means now
+    def catch(kind: int, _: object) -> None:
+        # A second Ctrl-C means now. A SIGTERM often comes twice, from a scheduler and a launcher.
+        if caught.is_set() and kind == signal.SIGINT:
             raise KeyboardInterrupt
         caught.set()
 

@@ -5,6 +5,7 @@ from collections.abc import Callable
 import numpy as np
 import torch
 
+from smtvqa import team
 from smtvqa.batch import Output
 from smtvqa.data.encoded import EncodedSplit
 from smtvqa.errors import InputError
@@ -39,11 +40,15 @@ def likeliest_answers(
     was_training = model.training
     model.eval()
     try:
-        for start in range(0, len(order), batch_size):
+        for start in range(team.rank() * batch_size, len(order), team.size() * batch_size):
             rows = order[start : start + batch_size]
             best = answer_chances(model(data.batch(rows).to(device))).max(dim=-1)
             answers[rows], confidences[rows] = best.indices.cpu().numpy(), best.values.cpu().numpy()
-            advance(len(rows))
+            advance(len(rows) * team.size())
     finally:
         model.train(was_training)
+    # Each question was one process's, and is 0 in the others.
+    answers, confidences = (
+        team.total(torch.from_numpy(it)).numpy() for it in (answers, confidences)
+    )
     return answers, confidences

@@ -9,6 +9,8 @@ from torch import Tensor, nn
 from smtvqa.engine.muon import Muon
 from smtvqa.engine.recipe import TrainSettings
 
+_STATE = {"adam": ("exp_avg", "exp_avg_sq"), "muon": ("momentum",)}
+
 
 class Optimizers:
     """Adam for all weights, or Muon for the matrices of linear layers and Adam for the rest."""
@@ -46,6 +48,13 @@ class Optimizers:
             kind, number, name = key.split("/")
             states[kind][int(number)][name] = tensor
         for kind, part in self._parts.items():
+            weights = part.param_groups[0]["params"]
+            for place, state in states[kind].items():
+                wanted = dict.fromkeys(_STATE[kind], weights[place].shape)
+                if {name: it.shape for name, it in state.items() if name != "step"} != wanted or (
+                    "step" in state
+                ) != (kind == "adam"):
+                    raise ValueError(f"the state of {kind} for weight {place} does not fit it")
             part.load_state_dict({**part.state_dict(), "state": states[kind]})
 
 

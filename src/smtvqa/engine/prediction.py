@@ -6,6 +6,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from smtvqa import team
 from smtvqa.data.sight import Sight
 from smtvqa.engine.answering import adjusted, answers_to, warn_before_answering
 from smtvqa.engine.matching import source_for
@@ -45,7 +46,8 @@ def predict(
     opened = adjusted(Run.named(run), embeddings, guess)
     found = source_for(opened, source, Sight.of(features, scenes, images, skip_unusable), columns)
     warn_before_answering(opened, found)
-    data = asked_split(opened, found, split or found.split_to_evaluate(), "none")
+    with team.leader_first():
+        data = asked_split(opened, found, split or found.split_to_evaluate(), "none")
     asked = data.with_left_out().select(["set", "id", "image", "question"])
     require_exportable(asked["id"].to_pylist(), format, str(source))
 
@@ -54,7 +56,7 @@ def predict(
     for name, values in answers_to(opened, data).items():
         for row, value in zip(data.kept_rows.tolist(), values, strict=True):
             records[row][name] = value
-    if out is not None:
+    if out is not None and team.is_leader():
         if format not in ("jsonl", "csv") and (
             count := sum(it["answer"] is None for it in records)
         ):

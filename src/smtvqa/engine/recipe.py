@@ -12,6 +12,8 @@ from smtvqa.presets import read_preset
 from smtvqa.settings import Settings, setting
 
 MOST_WARMUP_SHARE = 0.1
+# These suit a run to its machine, and so may change when it resumes on another.
+_OF_THE_MACHINE = ("accumulate", "checkpoint_seconds", "compile", "recompute", "workers")
 
 
 @dataclass(frozen=True)
@@ -20,6 +22,7 @@ class TrainSettings(Settings):
     steps: int = setting(0)  # 0 leaves the length to `epochs`
     epochs: float = setting(0.0)
     batch_size: int = setting(128, least=1)
+    accumulate: int = setting(1, least=1)  # passes in which each process takes its part of a batch
     optimizer: str = setting("adam", choices=("adam", "muon"))
     learning_rate: float = setting(1e-3, least=1e-12)
     warmup_steps: int = setting(200)
@@ -36,6 +39,9 @@ class TrainSettings(Settings):
     precision: str = setting("auto", choices=("auto", "float32", "bfloat16"))
     threads: int = setting(0, most=1024)  # on a CPU; 0 leaves the number to PyTorch
     workers: int = setting(0, most=256)  # processes that cut batches ahead of time
+    compile: bool = False  # the Transformer blocks, with torch.compile
+    recompute: bool = False  # their activations in the backward pass, to save memory
+    checkpoint_seconds: float = setting(300.0)
     decline: bool = False  # give no answer to an unknown word, or about a picture without objects
     validations: int = setting(10, least=1)
     choose_after: float = setting(0.0, most=1)  # an earlier checkpoint is never the final best
@@ -103,7 +109,7 @@ class Recipe:
     @property
     def decisive_values(self) -> dict[str, Any]:
         """Those that bear on the result."""
-        return {name: value for name, value in self.values.items() if name != "workers"}
+        return {name: value for name, value in self.values.items() if name not in _OF_THE_MACHINE}
 
     def overridden(self, overrides: Mapping[str, Any]) -> Self:
         # A length in either unit replaces the preset's.

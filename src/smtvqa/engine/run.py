@@ -15,18 +15,22 @@ import torch
 from torch import Tensor
 
 from smtvqa.data.encoded import EncodedSplit
-from smtvqa.data.seen import OWN_FILE, Seen
+from smtvqa.data.seen import INHERITED_FILE, OWN_FILE, Seen
 from smtvqa.data.signature import unlike_features
 from smtvqa.data.split import Split
-from smtvqa.data.vocabulary import Vocabulary
+from smtvqa.data.vocabulary import VOCABULARY_FILES, Vocabulary
+from smtvqa.engine.guards import LOCK
 from smtvqa.engine.needs import reads_programs, require_needs
 from smtvqa.engine.recipe import Recipe
 from smtvqa.errors import InputError, unknown_name
 from smtvqa.files import read_json, write_file, write_json
+from smtvqa.hub import HF_PREFIX
 from smtvqa.models import MODELS, Model
 from smtvqa.progress import say
 from smtvqa.schema import ATTRIBUTES
+from smtvqa.settings import MOST_REPEATS
 from smtvqa.text.neighbours import NEARLY_THE_SAME, RELATED, Neighbours
+from smtvqa.trust import require_own_files, require_trusted
 from smtvqa.vision.choice import stored_extractor
 from smtvqa.vision.detector.extractor import DetectorExtractor
 from smtvqa.vision.extractor import (
@@ -45,6 +49,16 @@ RUN_FORMAT = 1
 ABOUT, METRICS = "run.json", "metrics.jsonl"
 CHECKPOINTS = {"best": "model.safetensors", "last": "last.safetensors"}
 WEIGHTS_PREFIX = "model/"  # in the last checkpoint, which also holds the optimiser
+_FILES = [
+    ABOUT,
+    METRICS,
+    *CHECKPOINTS.values(),
+    *VOCABULARY_FILES,
+    OWN_FILE,
+    INHERITED_FILE,
+    DETECTOR_FILE,
+    LOCK,
+]
 
 
 @dataclass(frozen=True)
@@ -76,6 +90,8 @@ class Run:
     def open(cls, folder: str | PathLike[str]) -> Self:
         folder = Path(folder)
         path = folder / ABOUT
+        if folder != SHIPPED_RUN:  # some installers link a package's files
+            require_own_files(folder, _FILES)
         if not path.is_file():
             raise InputError(f"{folder} is not a run: it has no {ABOUT}")
         about = read_json(path)
@@ -85,6 +101,8 @@ class Run:
             recipe = Recipe.from_values(about["preset"], about["model"], about["settings"])
             keys = ("source", "fingerprint", "questions")
             data = {name: {k: about["data"][name][k] for k in keys} for name in ("train", "val")}
+            if not (isinstance(about["parser"], str) and isinstance(about["extractor"], str)):
+                raise InputError("its parser and its extractor must be text")
             identity = (about["parser"], about["extractor"], data, about.get("started_from"))
         except InputError as error:
             raise InputError(f"{path}: {error}") from error
@@ -141,12 +159,24 @@ class Run:
         if not path.exists() and checkpoint == "best":
             raise InputError(f"{path} does not exist. `train --resume` writes it.")
         tensors, _ = read_tensors(path)
+        self.require_weights_for_its_size(checkpoint)
         with torch.random.fork_rng(devices=[]):  # loading must not disturb the caller's numbers
             model = self.new_model()
         set_weights(
             model, tensors if checkpoint == "best" else under(WEIGHTS_PREFIX, tensors), path
         )
         return model.eval()
+
+    def require_weights_for_its_size(self, checkpoint: str) -> None:
+        """Or a small file with large settings could have all memory filled with a new model."""
+        sizes = [it for it in vars(self.recipe.model).values() if type(it) is int]
+        if sum(sizes) <= MOST_REPEATS:  # it is small anyway, and this check takes a second
+            return
+        with torch.device("meta"):
+            weights = sum(it.numel() for it in self.new_model().parameters())
+        path = self.folder / CHECKPOINTS[checkpoint]
+        if path.exists() and weights > path.stat().st_size:
+            raise InputError(f"{path} does not fit the run's model, which has {weights:,} weights")
 
     def require_parser(self, parser: str) -> None:
         if parser != self.parser:
@@ -206,6 +236,7 @@ class Run:
     def neighbours(self) -> Neighbours | None:
         if not (settings := self.recipe.training).embeddings:
             return None
+        require_trusted(Path(settings.embeddings.removeprefix(HF_PREFIX)), self.folder)
         least_cosine = NEARLY_THE_SAME if settings.decline else RELATED
         return Neighbours(settings.embeddings, self.vocabulary.roles, least_cosine)
 

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from smtvqa.errors import missing_extra
+from smtvqa.trust import require_trusted
 
 Metrics = Mapping[str, float]
 _SUFFIX = ".smtvqa"
@@ -20,6 +21,7 @@ def event_log(run: Path, so_far: Sequence[Metrics]) -> Iterator[Callable[[Metric
     """It starts anew from the run's own record, for a killed run may have logged past that."""
     from torch.utils.tensorboard import SummaryWriter
 
+    require_trusted(run / "tensorboard", run)
     for earlier in run.glob(f"tensorboard/events.*{_SUFFIX}"):
         earlier.unlink()
     with SummaryWriter(str(run / "tensorboard"), filename_suffix=_SUFFIX) as writer:

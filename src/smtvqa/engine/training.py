@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 
+from smtvqa import team
 from smtvqa.data.seen import INHERITED_FILE, OWN_FILE, Seen
 from smtvqa.data.sight import Sight
 from smtvqa.data.source import Source
@@ -28,7 +29,7 @@ from smtvqa.files import file_digest, new_folder, require_unused
 from smtvqa.hardware import cpu_threads
 from smtvqa.presets import DEFAULT_PRESET
 from smtvqa.progress import say
-from smtvqa.text.neighbours import Neighbours, from_anywhere
+from smtvqa.text.neighbours import Neighbours, named_by_user
 from smtvqa.vision.extractor import DETECTOR_FILE, DIGEST_LETTERS, is_generic
 
 
@@ -70,46 +71,65 @@ def train(
     if tensorboard:
         require_tensorboard()
     overrides = _overrides(settings or {}, seed=seed, steps=steps, embeddings=embeddings)
-    stored = Run.open(out) if resume else None
-    if stored is None:
-        require_unused(out, "Choose another folder, or continue its run with --resume.")
-    parent = Run.named(from_run) if from_run else None
-    recipe = _recipe(preset, overrides, stored, parent)
+    with team.leader_first():
+        stored = Run.open(out) if resume else None
+        if stored is None:
+            require_unused(out, "Choose another folder, or continue its run with --resume.")
+        parent = Run.named(from_run) if from_run else None
+        recipe = _recipe(preset, overrides, stored, parent)
 
-    sight, earlier = Sight.of(features, scenes, images, skip_unusable), stored or parent
-    opened = (
-        source_for(earlier, source, sight, columns) if earlier else Source(source, sight, columns)
-    )
-    before = parent.seen if parent and not stored else Seen.load(out / INHERITED_FILE)
-    train_data, val_data = training_splits(opened, split, val_split, not earlier, before)
+        sight, earlier = Sight.of(features, scenes, images, skip_unusable), stored or parent
+        opened = (
+            source_for(earlier, source, sight, columns)
+            if earlier
+            else Source(source, sight, columns)
+        )
+        before = parent.seen if parent and not stored else Seen.load(out / INHERITED_FILE)
+        train_data, val_data = training_splits(opened, split, val_split, not earlier, before)
     if overrides.get("feature_dropout") and not is_generic(train_data.provenance.extractor):
         raise InputError("the setting feature_dropout would have no effect on named attributes")
     data = {"train": _identity(train_data), "val": _identity(val_data)}
-    with torch.random.fork_rng():  # the seed is the run's, not the caller's
-        if stored is None:
-            trainer = Trainer(_new_run(out, recipe, train_data, data, parent), train_data, val_data)
-            if parent:
-                inherit_weights(trainer.model, trainer.run, parent)
+    if stored:
+        stored.require_parser(train_data.provenance.parser)
+        _require_same_data(stored, data)
+        stored.require_weights_for_its_size("last")
+    run = (
+        replace(stored, recipe=recipe)
+        if stored
+        else _new_run(out, recipe, train_data, data, parent)
+    )
+
+    own_gpu = [torch.cuda.current_device()] if torch.cuda.is_available() else []
+    with torch.random.fork_rng(own_gpu):  # the seed is the run's, not the caller's
+        trainer = Trainer(run, train_data, val_data)
+        if parent and not stored:
+            inherit_weights(trainer.model, run, parent)
+        if team.is_leader() and not stored:
             detector = opened.detector_file or (parent.folder / DETECTOR_FILE if parent else None)
-            with new_folder(out) as folder:
-                trainer.run.save(folder)
-                before.including(train_data).save(folder / OWN_FILE)
-                if parent:  # resuming has to hold back the same pictures
-                    before.save(folder / INHERITED_FILE)
-                if detector and detector.is_file():
-                    shutil.copyfile(detector, folder / DETECTOR_FILE)
-                trainer.save(folder)
-        else:
-            stored.require_parser(train_data.provenance.parser)
-            _require_same_data(stored, data)
-            trainer = Trainer(replace(stored, recipe=recipe), train_data, val_data)
-        with sole_writer(out):
-            if stored is not None:
+            _start_folder(
+                trainer, before.including(train_data), before if parent else None, detector
+            )
+        with sole_writer(out) if team.is_leader() else nullcontext():
+            team.meet()
+            if stored:
                 trainer.restore()
                 say(f"resuming from step {trainer.place.step}")
-            _fit(trainer, watch, tensorboard)
+            _fit(trainer, watch, tensorboard and team.is_leader())
     place = trainer.place
     return Trained(out, place.step, place.seconds, place.best_step, place.best_accuracy)
+
+
+def _start_folder(
+    trainer: Trainer, seen: Seen, inherited: Seen | None, detector: Path | None
+) -> None:
+    with new_folder(trainer.run.folder) as folder:
+        trainer.run.save(folder)
+        seen.save(folder / OWN_FILE)
+        if inherited:  # resuming has to hold back the same pictures
+            inherited.save(folder / INHERITED_FILE)
+        if detector and detector.is_file():
+            shutil.copyfile(detector, folder / DETECTOR_FILE)
+        trainer.save(folder)
 
 
 def _recipe(
@@ -129,8 +149,13 @@ def _recipe(
         recipe = Recipe.from_preset(preset or DEFAULT_PRESET).overridden(overrides)
     if stored:
         _require_same_recipe(stored, recipe)
-    if recipe.training.embeddings:
-        Neighbours(recipe.training.embeddings, ())  # a wrong name is refused before any long work
+    if recipe.training.embeddings:  # a wrong name is refused before any long work
+        earlier = stored or parent
+        _ = (
+            replace(earlier, recipe=recipe).neighbours
+            if earlier
+            else Neighbours(recipe.training.embeddings, ())
+        )
     return recipe
 
 
@@ -162,13 +187,19 @@ def _fit(trainer: Trainer, watch: Watch | None, tensorboard: bool) -> None:
         f"{run.recipe.preset}: {weights:,} weights, {run.data['train']['questions']:,} questions, "
         f"{run.extractor} features, {trainer.total_steps:,} steps, "
         f"{trainer.precision} on {trainer.device.type}"
+        + f" in {team.size()} processes"
+        * (team.size() > 1)
     )
     with (
         cpu_threads(run.recipe.training.threads),
         deferred_interrupts() as interrupted,
         event_log(run.folder, trainer.place.metrics) if tensorboard else nullcontext() as log,
     ):
-        trainer.fit(interrupted, watch, log)
+        try:
+            trainer.fit(interrupted, watch, log)
+        except OSError as error:
+            error.add_note(f"{run.folder} keeps its last checkpoint. Continue with --resume.")
+            raise
     if trainer.place.step < trainer.total_steps:
         say(f"stopped at step {trainer.place.step} and saved. Continue with --resume.")
         raise KeyboardInterrupt
@@ -180,7 +211,7 @@ def _overrides(settings: Mapping[str, Any], **options: Any) -> dict[str, Any]:
         if value is not None and overrides.setdefault(name, value) != value:
             raise InputError(f"{name} is given twice, as {value} and as {overrides[name]}")
     if isinstance(embeddings := overrides.get("embeddings"), str | PathLike):
-        overrides["embeddings"] = from_anywhere(fspath(embeddings))
+        overrides["embeddings"] = named_by_user(fspath(embeddings))
     return overrides
 
 

@@ -1,11 +1,14 @@
 """The interface between a model and the trainer."""
 
+from collections.abc import Callable
 from enum import Enum, auto
 from typing import Any, ClassVar
 
-from torch import nn
+from torch import Tensor, nn
 
 from smtvqa.batch import Batch, Output, Sizes
+from smtvqa.errors import InputError
+from smtvqa.models.blocks import Blocks
 from smtvqa.settings import Settings
 
 
@@ -29,6 +32,20 @@ class Model(nn.Module):
     def __init__(self, settings: Any, sizes: Sizes) -> None:
         super().__init__()
         self.progress = 1.0  # the share of training that has passed, for a model with a schedule
+        # Turns a mean over this process's questions into the mean over all processes'.
+        self.pooled: Callable[[Tensor], Tensor] | None = None
+
+    def speed_up(self, compile: bool, recompute: bool) -> None:
+        """In place, so that the weights keep their names. The rest branches too much to compile."""
+        blocks = [it for it in self.modules() if isinstance(it, Blocks)]
+        if (compile or recompute) and not blocks:
+            raise InputError(
+                "the settings compile and recompute need a model with Transformer blocks"
+            )
+        for block in blocks:
+            block.recompute = recompute
+            if compile:
+                block.compile(dynamic=True)
 
     def forward(self, batch: Batch) -> Output:
         raise NotImplementedError

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
 
 from smtvqa.errors import InputError
 from smtvqa.settings import MOST_WIDTH, Settings, setting
@@ -54,6 +55,8 @@ class LayerNorms(nn.Module):
 class Blocks(nn.Module):
     """M post-norm blocks that all read the same input."""
 
+    recompute = False
+
     def __init__(
         self, count: int, settings: BlockSettings, *, key_width: int = 0, feed_forward: int = 0
     ) -> None:
@@ -74,6 +77,11 @@ class Blocks(nn.Module):
 
         `bias` is added to the attention scores, and broadcasts to (B, M x H, T, K).
         """
+        if self.recompute and self.training:
+            return checkpoint(self._apply_blocks, queries_BTD, keys_BKD, bias, use_reentrant=False)
+        return self._apply_blocks(queries_BTD, keys_BKD, bias)
+
+    def _apply_blocks(self, queries_BTD: Tensor, keys_BKD: Tensor, bias: Tensor) -> Tensor:
         B, T, D = queries_BTD.shape
         heads = self.count * self.heads
         query = self.query(queries_BTD).view(B, T, heads, -1).transpose(1, 2)

@@ -8,12 +8,12 @@ from smtvqa.batch import Batch, Output, Sizes
 from smtvqa.models.base import Model
 from smtvqa.models.blocks import Blocks, BlockSettings, hiding, mlp
 from smtvqa.models.embeddings import WordEmbedding
-from smtvqa.settings import setting
+from smtvqa.settings import MOST_REPEATS, setting
 
 
 @dataclass(frozen=True)
 class QuestionOnlySettings(BlockSettings):
-    layers: int = setting(2, least=1)
+    layers: int = setting(2, least=1, most=MOST_REPEATS)
 
 
 class QuestionOnly(Model):

@@ -4,6 +4,7 @@ This is the fast path. tests/reference_smt.py is the plain loop over the equatio
 Axes are those of batch.py, and T tokens of the state, D width. In `shown` masks True is visible.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
@@ -17,15 +18,15 @@ from smtvqa.models.blocks import Blocks, hiding, linear, mlp
 from smtvqa.models.embeddings import VisualTokens, WordEmbedding, embedding
 from smtvqa.models.shortcuts import OffsetBias, ShortcutSettings, WordGate, resized
 from smtvqa.programs.tokens import ARGUMENTS, FUNCTION_NAMES, nodes_of
-from smtvqa.settings import setting
+from smtvqa.settings import MOST_REPEATS, setting
 
 
 @dataclass(frozen=True)
 class SMTSettings(ShortcutSettings):
-    modules: int = setting(12, least=1)  # the paper does not give M
-    layers: int = setting(22, least=1)
+    modules: int = setting(12, least=1, most=MOST_REPEATS)  # the paper does not give M
+    layers: int = setting(22, least=1, most=MOST_REPEATS)
     own_depth: bool = False  # run each question's phrases and `closing_layers`, not `layers`
-    closing_layers: int = setting(1)
+    closing_layers: int = setting(1, most=MOST_REPEATS)
     last_phrase_first: bool = False
     parsing: bool = True
     oracle: str = setting("none", choices=("none", "function", "program"))  # Sec. 4.5
@@ -130,7 +131,9 @@ class SMT(Model):
         losses = {}
         if self.settings.extra_losses:
             losses["sparsity"] = self.settings.sparsity * sparsity_loss(log_weights_BLM, ran_BL1)
-            losses["diversity"] = self.settings.diversity * diversity_loss(weights_BLM, ran_BL1)
+            losses["diversity"] = self.settings.diversity * diversity_loss(
+                weights_BLM, ran_BL1, self.pooled if self.training else None
+            )
         phrases_BLW = None if self.settings.oracle == "program" else shown_BLW
         return Output(self.head(last_BD), losses, phrases_BLW, weights_BLM)  # Eq. 6
 
@@ -199,10 +202,13 @@ def sparsity_loss(log_weights_BLM: Tensor, ran_BL1: Tensor) -> Tensor:
     return (excess_BL1 * ran_BL1).sum() / len(ran_BL1)
 
 
-def diversity_loss(weights_BLM: Tensor, ran_BL1: Tensor) -> Tensor:
+def diversity_loss(
+    weights_BLM: Tensor, ran_BL1: Tensor, pooled: Callable[[Tensor], Tensor] | None = None
+) -> Tensor:
     """Eq. 8 as the paper's text describes it: each module's mean use, against L / M."""
     even_share = ran_BL1.sum() / len(ran_BL1) / weights_BLM.shape[-1]
-    return (weights_BLM.sum(dim=1).mean(dim=0) - even_share).abs().sum()
+    excess_M = weights_BLM.sum(dim=1).mean(dim=0) - even_share
+    return (pooled(excess_M) if pooled else excess_M).abs().sum()
 
 
 class _WordSchedule:

@@ -10,12 +10,12 @@ from smtvqa.models.base import Model
 from smtvqa.models.blocks import Blocks, hiding, mlp
 from smtvqa.models.embeddings import VisualTokens, WordEmbedding
 from smtvqa.models.shortcuts import OffsetBias, ShortcutSettings, WordGate, resized
-from smtvqa.settings import setting
+from smtvqa.settings import MOST_REPEATS, setting
 
 
 @dataclass(frozen=True)
 class TransformerSettings(ShortcutSettings):
-    layers: int = setting(22, least=1)
+    layers: int = setting(22, least=1, most=MOST_REPEATS)
 
 
 class Transformer(Model):

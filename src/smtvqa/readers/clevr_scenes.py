@@ -2,13 +2,14 @@
 
 import math
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from smtvqa.errors import InputError, first_few
-from smtvqa.files import read_json
-from smtvqa.readers.records import clevr_image, read_records, world_version
+from smtvqa.errors import InputError, first_few, refuse
+from smtvqa.readers.json_stream import listed_records
+from smtvqa.readers.records import clevr_image, converted, placed, world_version
 from smtvqa.schema import ATTRIBUTES, IMAGE_HEIGHT, IMAGE_WIDTH, Scene, SceneObject
 
 MOST_OBJECTS = 100
@@ -23,11 +24,22 @@ class SceneFile:
 
 
 def read_scenes(path: Path) -> SceneFile:
-    content = read_json(path)
-    scenes = read_records(content, "scenes", path, lambda it: to_scene(it, clevr_image(it)))
-    if repeated := [name for name, n in Counter(s.image for s in scenes).items() if n > 1]:
+    header: dict[str, Any] = {}
+    return SceneFile({it.image: it for it in each_scene(path, header)}, world_version(header))
+
+
+def each_scene(path: Path, header: dict[str, Any]) -> Iterator[Scene]:
+    """By the end, `header` has the file's other members, and any problems have been raised."""
+    records = placed(listed_records(path, "scenes", header), "scenes")
+    problems: list[str] = []
+    counts: Counter[str] = Counter()
+    for scene in converted(records, path, lambda it, _: to_scene(it, clevr_image(it)), problems):
+        counts[scene.image] += 1
+        if counts[scene.image] == 1:
+            yield scene
+    refuse(problems)
+    if repeated := [name for name, count in counts.items() if count > 1]:
         raise InputError(f"{path}: more than one scene for {first_few(repeated)}")
-    return SceneFile({scene.image: scene for scene in scenes}, world_version(content))
 
 
 def to_scene(record: dict[str, Any], image: str) -> Scene:

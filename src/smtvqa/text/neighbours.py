@@ -13,6 +13,7 @@ from smtvqa import hub
 from smtvqa.errors import InputError
 from smtvqa.files import open_text
 from smtvqa.schema import Floats
+from smtvqa.trust import trust
 
 # With MiniLM, words this near are variants of one word. Further off come synonyms and opposites
 # alike, which beats ignoring the word, but not saying that it is unknown.
@@ -61,11 +62,14 @@ class Neighbours:
         )
 
 
-def from_anywhere(embeddings: str) -> str:
-    """A run must find a local model or file again from any working directory."""
+def named_by_user(embeddings: str) -> str:
+    """As a run stores it. A local model or file is found from any folder, and may be read."""
     prefix = hub.HF_PREFIX if embeddings.startswith(hub.HF_PREFIX) else ""
     name = embeddings.removeprefix(prefix)
-    return f"{prefix}{Path(name).resolve()}" if name and Path(name).exists() else embeddings
+    if not (name and Path(name).exists()):
+        return embeddings
+    trust(name)
+    return f"{prefix}{Path(name).resolve()}"
 
 
 class _Encoder:

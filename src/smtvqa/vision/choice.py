@@ -6,6 +6,7 @@ from pathlib import Path
 
 from smtvqa.errors import InputError
 from smtvqa.hub import HF_PREFIX
+from smtvqa.trust import require_trusted, trust
 from smtvqa.vision.detector.extractor import DetectorExtractor
 from smtvqa.vision.extractor import CLEVR, DETECTOR_FILE, SHIPPED_RUN, Extractor, essence
 from smtvqa.vision.images import load_image
@@ -25,6 +26,8 @@ def named_extractor(features: str) -> Extractor:
     if not features.startswith(HF_PREFIX):
         return _detector(features)
     options = Options.parse(features)
+    if Path(options.model).is_dir():
+        trust(options.model)
     return PretrainedExtractor(options, _detector(options.boxes) if options.boxes else None)
 
 
@@ -47,6 +50,7 @@ def stored_extractor(identity: str, folder: Path) -> Extractor:
     extractor: Extractor
     if name.startswith(HF_PREFIX):
         options = Options.parse(name)
+        require_trusted(Path(options.model), folder)
         finder = DetectorExtractor(folder / DETECTOR_FILE) if options.boxes else None
         extractor = PretrainedExtractor(options, finder)
     else:

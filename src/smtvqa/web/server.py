@@ -20,7 +20,7 @@ from smtvqa.web.page import MOST_UPLOAD_MEGABYTES, Page
 _CSS = """
 #suggestions .wrap { flex-direction: column }
 #notice p { background: #fff4d6; color: #1c2330; border-radius: 6px; padding: .5rem .75rem }
-#upload .wrap { min-height: 0; flex-direction: row; gap: .5rem; padding: 2rem .5rem .75rem; font-size: 1rem }
+#upload .wrap { min-height: 0; flex-direction: row; gap: .5rem; padding: 2rem .5rem .75rem }
 #upload .icon-wrap { display: none }
 #picture img { width: 100%; max-height: 20rem; object-fit: contain; margin: 0 }
 .result .smtvqa { border: 1px solid #d5dae3 }

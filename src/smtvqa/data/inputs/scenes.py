@@ -10,9 +10,10 @@ from smtvqa.data.region_log import RegionLog, imported
 from smtvqa.errors import InputError
 from smtvqa.files import file_digest, file_digests, short_hash
 from smtvqa.progress import Progress, say
-from smtvqa.readers.clevr_scenes import read_scenes
+from smtvqa.readers.clevr_scenes import each_scene
 from smtvqa.readers.gqa_graphs import holds_graphs, read_graphs
 from smtvqa.readers.questions.file import QuestionFile
+from smtvqa.readers.records import world_version
 from smtvqa.readers.table_scenes import read_table_scenes
 from smtvqa.schema import GENERATED_VERSION
 from smtvqa.vision.graph_features import graph_regions
@@ -45,10 +46,10 @@ class SceneInput(Input):
                     log.add(image, graph_regions(graph))
                     progress.advance()
             return {"version": None}
-        scene_file = read_scenes(self.origin)
-        for image, scene in scene_file.scenes.items():
-            log.add(image, scene_regions(scene))
-        return {"version": scene_file.version}
+        header: dict[str, Any] = {}
+        for scene in each_scene(self.origin, header):
+            log.add(scene.image, scene_regions(scene))
+        return {"version": world_version(header)}
 
     def _import_rows(self, questions: Sequence[QuestionFile], log: RegionLog) -> dict[str, Any]:
         scenes, without_positions = read_table_scenes(questions)

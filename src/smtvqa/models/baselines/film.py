@@ -12,7 +12,7 @@ from smtvqa.batch import Batch, Output, Sizes
 from smtvqa.models.base import Model
 from smtvqa.models.parts.recurrent import at_last_word, recur
 from smtvqa.models.parts.regions import PLACE_WIDTH, Cells, RealBatchNorm, SideConvolution, max_over
-from smtvqa.settings import MOST_WIDTH, Settings, setting
+from smtvqa.settings import MOST_REPEATS, MOST_WIDTH, Settings, setting
 
 _HOLD_BIAS = 2.0  # or the GRU starts by forgetting all but the last few words
 
@@ -23,7 +23,7 @@ class FiLMSettings(Settings):
     word_width: int = setting(200, least=1, most=MOST_WIDTH)
     question_width: int = setting(4096, least=1, most=MOST_WIDTH)
     head_width: int = setting(512, least=1, most=MOST_WIDTH)
-    layers: int = setting(4, least=1)
+    layers: int = setting(4, least=1, most=MOST_REPEATS)
 
 
 class Block(nn.Module):

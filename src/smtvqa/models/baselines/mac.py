@@ -13,7 +13,7 @@ from smtvqa.batch import Batch, Output, Sizes
 from smtvqa.models.base import Model
 from smtvqa.models.parts.recurrent import BiLSTM, attend
 from smtvqa.models.parts.regions import PLACE_WIDTH, Cells, SideConvolution
-from smtvqa.settings import MOST_WIDTH, Settings, setting
+from smtvqa.settings import MOST_REPEATS, MOST_WIDTH, Settings, setting
 
 _STEM_DROPOUT, _QUESTION_DROPOUT = 0.18 / 0.15, 0.08 / 0.15  # as shares of `dropout`
 
@@ -22,7 +22,7 @@ _STEM_DROPOUT, _QUESTION_DROPOUT = 0.18 / 0.15, 0.08 / 0.15  # as shares of `dro
 class MACSettings(Settings):
     width: int = setting(512, least=2, most=MOST_WIDTH)
     word_width: int = setting(300, least=1, most=MOST_WIDTH)
-    layers: int = setting(16, least=1)  # reasoning steps
+    layers: int = setting(16, least=1, most=MOST_REPEATS)  # reasoning steps
     dropout: float = setting(0.15, most=0.8)
 
 

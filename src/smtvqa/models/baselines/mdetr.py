@@ -15,7 +15,7 @@ from smtvqa.models.blocks import Blocks, hiding, linear, mlp
 from smtvqa.models.embeddings import RegionEmbedding, WordEmbedding, with_mean_region
 from smtvqa.models.parts.grounding import mentions
 from smtvqa.models.shortcuts import OffsetBias, ShortcutSettings, WordGate, resized
-from smtvqa.settings import MOST_WIDTH, setting
+from smtvqa.settings import MOST_REPEATS, MOST_WIDTH, setting
 
 ANSWER_TYPES = ("yes/no", "attribute", "count")
 _L1, _GIOU, _NO_OBJECT, _TEMPERATURE = 5.0, 2.0, 0.1, 0.07
@@ -27,10 +27,10 @@ class MDETRSettings(ShortcutSettings):
     width: int = setting(256, least=1, most=MOST_WIDTH)
     heads: int = setting(8, least=1)
     inner_width: int = setting(2048, least=1, most=MOST_WIDTH)
-    word_layers: int = setting(6)  # in place of DistilRoBERTa
-    layers: int = setting(6, least=1)
-    decoder_layers: int = setting(6, least=1)
-    queries: int = setting(25, least=1)
+    word_layers: int = setting(6, most=MOST_REPEATS)  # in place of DistilRoBERTa
+    layers: int = setting(6, least=1, most=MOST_REPEATS)
+    decoder_layers: int = setting(6, least=1, most=MOST_REPEATS)
+    queries: int = setting(25, least=1, most=MOST_REPEATS)
     detection: float = setting(1.0)  # the weight of its losses. 0 leaves a plain encoder-decoder
 
 

@@ -13,7 +13,7 @@ from smtvqa.batch import Batch, Output, Sizes
 from smtvqa.models.base import Model
 from smtvqa.models.parts.recurrent import BiLSTM, attend
 from smtvqa.models.parts.regions import PLACE_WIDTH, Cells
-from smtvqa.settings import MOST_WIDTH, Settings, setting
+from smtvqa.settings import MOST_REPEATS, MOST_WIDTH, Settings, setting
 
 MODULES = (
     "no-op",
@@ -35,8 +35,8 @@ _SOFT_POINTER_TEMPERATURE = 0.2
 class StackSettings(Settings):
     width: int = setting(512, least=2, most=MOST_WIDTH)
     word_width: int = setting(300, least=1, most=MOST_WIDTH)
-    layers: int = setting(9, least=1)  # reasoning steps
-    depth: int = setting(8, least=2)
+    layers: int = setting(9, least=1, most=MOST_REPEATS)  # reasoning steps
+    depth: int = setting(8, least=2, most=MOST_REPEATS)
     snap_pointer: bool = True
     entropy: float = setting(0.1)
     map_scale: float = setting(1.0, least=1e-3)  # a narrow network needs more than 1 for sharp maps

@@ -16,7 +16,7 @@ from smtvqa.models.parts.program_parser import ParserSettings, ProgramParser
 from smtvqa.models.parts.regions import PLACE_WIDTH, Cells, SideConvolution, max_over
 from smtvqa.models.parts.trees import Call, run_trees
 from smtvqa.programs.tokens import TOKENS, nodes_of
-from smtvqa.settings import MOST_WIDTH, setting
+from smtvqa.settings import MOST_REPEATS, MOST_WIDTH, setting
 
 # From the nodes' rows, tokens and stems, how much each pair of regions counts.
 Kernel = Callable[[Tensor, Tensor, Tensor], Tensor]
@@ -26,7 +26,7 @@ Kernel = Callable[[Tensor, Tensor, Tensor], Tensor]
 class VectorSettings(ParserSettings):
     width: int = setting(128, least=1, most=MOST_WIDTH)
     head_width: int = setting(1024, least=1, most=MOST_WIDTH)
-    layers: int = setting(2, least=1)  # residual blocks in the module
+    layers: int = setting(2, least=1, most=MOST_REPEATS)  # residual blocks in the module
     carry: bool = False  # add the function's and the first child's vectors to a node's own
     true_programs: bool = False  # also when answering, so that there is no parser
 

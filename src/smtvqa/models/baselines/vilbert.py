@@ -14,7 +14,7 @@ from smtvqa.models.base import Model
 from smtvqa.models.blocks import Blocks, hiding, linear
 from smtvqa.models.embeddings import RegionEmbedding, WordEmbedding, with_mean_region
 from smtvqa.models.shortcuts import OffsetBias, ShortcutSettings, WordGate
-from smtvqa.settings import MOST_WIDTH, setting
+from smtvqa.settings import MOST_REPEATS, MOST_WIDTH, setting
 
 
 @dataclass(frozen=True)
@@ -23,8 +23,8 @@ class ViLBERTSettings(ShortcutSettings):
     heads: int = setting(8, least=1)
     word_width: int = setting(768, least=1, most=MOST_WIDTH)
     word_heads: int = setting(12, least=1)
-    word_layers: int = setting(6)  # before the streams meet
-    layers: int = setting(6, least=1)
+    word_layers: int = setting(6, most=MOST_REPEATS)  # before the streams meet
+    layers: int = setting(6, least=1, most=MOST_REPEATS)
     head_dropout: float = setting(0.5, most=0.9)
 
 

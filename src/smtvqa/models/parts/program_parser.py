@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from smtvqa.batch import Batch, Sizes
 from smtvqa.models.parts.recurrent import BiLSTM
 from smtvqa.programs.tokens import ARITIES, LONGEST_PROGRAM, TOKENS
-from smtvqa.settings import MOST_WIDTH, Settings, setting
+from smtvqa.settings import MOST_REPEATS, MOST_WIDTH, Settings, setting
 
 _START, _PAD = len(TOKENS), -100
 
@@ -22,7 +22,7 @@ _START, _PAD = len(TOKENS), -100
 class ParserSettings(Settings):
     word_width: int = setting(300, least=1, most=MOST_WIDTH)
     parser_width: int = setting(512, least=2, most=MOST_WIDTH)
-    parser_layers: int = setting(2, least=1)
+    parser_layers: int = setting(2, least=1, most=MOST_REPEATS)
 
 
 class ProgramParser(nn.Module):

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from smtvqa.errors import InputError
-from smtvqa.settings import MOST_WIDTH, Settings, setting
+from smtvqa.settings import MOST_REPEATS, MOST_WIDTH, Settings, setting
 
 FEWEST_PROGRAMS = 2  # moves are learned from how programs differ
 
@@ -12,9 +12,11 @@ FEWEST_PROGRAMS = 2  # moves are learned from how programs differ
 class SetsSettings(Settings):
     width: int = setting(32, least=2, most=MOST_WIDTH)
     operators: bool = True
-    learned_modules: int = setting(0)
+    learned_modules: int = setting(0, most=MOST_REPEATS)
     learned_width: int = setting(16, least=2, most=MOST_WIDTH)
-    programs: int = setting(8, least=FEWEST_PROGRAMS)  # tried for each question while exploring
+    programs: int = setting(
+        8, least=FEWEST_PROGRAMS, most=MOST_REPEATS
+    )  # tried for each question while exploring
     exploring: float = setting(0.6, most=1)  # the share of the run in which choices stay open
     module_cost: float = setting(0.02)
     move_cost: float = setting(0.03)

@@ -1,0 +1,72 @@
+"""A run's two checkpoints: the best weights, and the whole state of training."""
+
+import json
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+
+import torch
+
+from smtvqa.engine.optimizers import Optimizers
+from smtvqa.engine.run import (
+    CHECKPOINTS,
+    METRICS,
+    WEIGHTS_PREFIX,
+    Run,
+    read_tensors,
+    set_weights,
+    under,
+    write_tensors,
+)
+from smtvqa.errors import InputError
+from smtvqa.files import write_file
+from smtvqa.models import Model
+
+
+@dataclass
+class Place:
+    """How far a run has come. With the tensors of the last checkpoint it is the whole state."""
+
+    step: int = 0
+    seconds: float = 0.0  # in steps, without validation and saving
+    core_seconds: float = 0.0  # processor time, which other work on the machine does not add to
+    best_step: int = 0
+    best_accuracy: float = -1.0
+    loss_sums: dict[str, float] = field(default_factory=dict)  # since the last validation
+    metrics: list[dict[str, float]] = field(default_factory=list)
+
+
+def save_best(folder: Path, model: Model, place: Place) -> None:
+    notes = {"step": place.best_step, "val_accuracy": place.best_accuracy}
+    write_tensors(folder / CHECKPOINTS["best"], model.state_dict(), notes)
+
+
+def save_last(folder: Path, run: Run, model: Model, optimizers: Optimizers, place: Place) -> None:
+    tensors = {WEIGHTS_PREFIX + name: t for name, t in model.state_dict().items()}
+    tensors |= {f"optimizer/{name}": t for name, t in optimizers.tensors().items()}
+    tensors["random/cpu"] = torch.get_rng_state()
+    if next(model.parameters()).is_cuda:
+        tensors["random/cuda"] = torch.cuda.get_rng_state()
+    # The checkpoint comes last. Whatever a killed run wrote before it, resuming writes again.
+    write_file(folder / METRICS, "".join(json.dumps(row) + "\n" for row in place.metrics).encode())
+    write_tensors(folder / CHECKPOINTS["last"], tensors, asdict(place) | {"of": _owner(run)})
+
+
+def restore_last(run: Run, model: Model, optimizers: Optimizers) -> Place:
+    path = run.folder / CHECKPOINTS["last"]
+    tensors, notes = read_tensors(path)
+    set_weights(model, under(WEIGHTS_PREFIX, tensors), path)
+    try:
+        if notes.pop("of", _owner(run)) != _owner(run):
+            raise InputError(f"{path} is from a run with another seed, length or data")
+        optimizers.restore(under("optimizer/", tensors))
+        torch.set_rng_state(tensors["random/cpu"])
+        if next(model.parameters()).is_cuda and "random/cuda" in tensors:
+            torch.cuda.set_rng_state(tensors["random/cuda"])
+        return Place(**notes)
+    except (AttributeError, IndexError, KeyError, RuntimeError, TypeError, ValueError) as error:
+        raise InputError(f"{path} is damaged ({error!r})") from error
+
+
+def _owner(run: Run) -> list[object]:
+    data, settings = run.data["train"], run.recipe.training
+    return [settings.seed, settings.total_steps(data["questions"]), data["fingerprint"]]

@@ -1,0 +1,74 @@
+"""The processes that torchrun started. Outside `distributed`, a process is a team of one."""
+
+import os
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout
+from datetime import timedelta
+from pathlib import Path
+
+import torch
+import torch.distributed as dist
+from torch import Tensor
+
+_PATIENCE = timedelta(hours=12)  # the others wait while the leader prepares data
+_members = [1]  # the user's own process group, if there is one, is not ours to use
+
+
+@contextmanager
+def distributed() -> Iterator[None]:
+    """Under torchrun, all processes share each `train`, `evaluate` and `predict` in the block.
+
+    Each must make the same calls. Only the first prints, and writes results.
+    """
+    if size() > 1 or not dist.is_available() or not dist.is_torchelastic_launched():
+        yield
+        return
+    with ExitStack() as stack:
+        if torch.cuda.is_available():
+            torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
+        backend = "cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo"
+        dist.init_process_group(backend, timeout=_PATIENCE)
+        stack.callback(dist.destroy_process_group)
+        _members.append(dist.get_world_size())
+        stack.callback(_members.pop)
+        if not is_leader():
+            nowhere = stack.enter_context(Path(os.devnull).open("w", encoding="utf-8"))
+            stack.enter_context(redirect_stdout(nowhere))
+            stack.enter_context(redirect_stderr(nowhere))
+        yield
+
+
+def size() -> int:
+    return _members[-1]
+
+
+def rank() -> int:
+    return dist.get_rank() if size() > 1 else 0
+
+
+def is_leader() -> bool:
+    return rank() == 0
+
+
+def total(tensor: Tensor) -> Tensor:
+    """The sum over all processes, which each of them must ask for."""
+    if size() == 1:
+        return tensor
+    summed = tensor.detach().clone()
+    dist.all_reduce(summed)
+    return summed
+
+
+def meet() -> None:
+    total(torch.zeros(1))
+
+
+@contextmanager
+def leader_first() -> Iterator[None]:
+    """The others then find its work in the cache. None goes on until all are through."""
+    if not is_leader():
+        meet()
+    yield
+    if is_leader():
+        meet()
+    meet()
