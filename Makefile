@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: install demo test lint
+.PHONY: install demo browser test lint picture
 
 install: $(INSTALLED)
 
@@ -15,7 +15,17 @@ $(INSTALLED): pyproject.toml constraints.txt
 demo: $(INSTALLED)
 	$(BIN)/smtvqa demo
 
-test: $(INSTALLED)
+# Pages are tested in Chromium: the one on PATH, or Debian's in a container, or else Playwright's.
+browser: $(INSTALLED)
+	@if which $(SMTVQA_CHROMIUM) chromium chromium-browser google-chrome 2>/dev/null | grep -q .; then :; \
+	elif [ "$$(id -u)" = 0 ] && apt-get update -qq && \
+	  apt-get install -y -qq --no-install-recommends chromium fonts-dejavu-core; then :; \
+	else $(BIN)/playwright install chromium; fi
+
+picture: browser
+	$(BIN)/python docs/readme_picture.py
+
+test: browser
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
 lint: $(INSTALLED)

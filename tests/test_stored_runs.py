@@ -8,6 +8,7 @@ import pytest
 
 import smtvqa
 from smtvqa.engine.run import Run
+from smtvqa.models import MODELS
 
 STORED = Path(__file__).parent / "stored_runs"
 RUNS = sorted(str(path.parent.relative_to(STORED)) for path in STORED.glob("*/*/run.json"))
@@ -18,7 +19,7 @@ def features_of(folder):
 
 
 def test_each_model_has_a_stored_run():
-    assert len({Run.open(STORED / name).recipe.model_name for name in RUNS}) == 4
+    assert {Run.open(STORED / name).recipe.model_name for name in RUNS} == MODELS.keys()
 
 
 @pytest.mark.parametrize("name", RUNS)

@@ -13,7 +13,7 @@ from smtvqa.data.encoded import EncodedSplit
 from smtvqa.data.sampler import Sampler
 from smtvqa.engine.muon import Muon
 from smtvqa.engine.recipe import Recipe, TrainSettings
-from smtvqa.engine.run import read_tensors
+from smtvqa.engine.run import Run, read_tensors
 from smtvqa.engine.trainer import Trainer
 
 
@@ -273,3 +273,12 @@ def test_the_curriculum_starts_with_the_shortest_questions(train_split, vocabula
     early, late = (np.concatenate([sampler.rows(s + i) for i in range(20)]) for s in (0, 20))
     assert data.phrase_counts[early].max() == np.sort(data.phrase_counts)[49]
     assert len(set(late)) == 200
+
+
+def test_few_pictures_get_more_dropout_unless_it_is_set(quick_train, pictured, backbone, tmp_path):
+    def dropout(name, features, **settings):
+        done = quick_train(tmp_path / name, pictured, "smt-sets", 1, settings, features=features)
+        return Run.open(done.folder).recipe.training.feature_dropout
+
+    assert dropout("few", backbone) == 0.8
+    assert dropout("set", backbone, feature_dropout=0.1) == 0.1

@@ -27,7 +27,7 @@ from smtvqa.engine.trainer import Trainer, Watch
 from smtvqa.errors import InputError, counted
 from smtvqa.files import file_digest, new_folder, require_unused
 from smtvqa.hardware import cpu_threads
-from smtvqa.presets import DEFAULT_PRESET
+from smtvqa.presets import DEFAULT_PRESET, FEW_PICTURES, read_preset
 from smtvqa.progress import say
 from smtvqa.text.neighbours import Neighbours, named_by_user
 from smtvqa.vision.extractor import DETECTOR_FILE, DIGEST_LETTERS, is_generic
@@ -88,6 +88,8 @@ def train(
         train_data, val_data = training_splits(opened, split, val_split, not earlier, before)
     if overrides.get("feature_dropout") and not is_generic(train_data.provenance.extractor):
         raise InputError("the setting feature_dropout would have no effect on named attributes")
+    if not earlier:
+        recipe = _for_few_pictures(recipe, train_data).overridden(overrides)
     data = {"train": _identity(train_data), "val": _identity(val_data)}
     if stored:
         stored.require_parser(train_data.provenance.parser)
@@ -157,6 +159,11 @@ def _recipe(
             else Neighbours(recipe.training.embeddings, ())
         )
     return recipe
+
+
+def _for_few_pictures(recipe: Recipe, train: Split) -> Recipe:
+    are_few = is_generic(train.provenance.extractor) and len(train.pictures) < FEW_PICTURES
+    return recipe.overridden(read_preset(recipe.preset).few_pictures) if are_few else recipe
 
 
 def _new_run(

@@ -8,6 +8,7 @@ from typing import Any
 from smtvqa.errors import InputError, unknown_name
 
 DEFAULT_PRESET = "smt-sets"
+FEW_PICTURES = 500
 
 
 @dataclass(frozen=True)
@@ -17,6 +18,7 @@ class Preset:
     description: str
     settings: dict[str, Any]
     fine_tuning: dict[str, Any] = field(default_factory=dict)  # what changes with `train --from`
+    few_pictures: dict[str, Any] = field(default_factory=dict)  # and with their generic features
 
 
 def all_presets() -> list[Preset]:

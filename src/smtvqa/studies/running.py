@@ -13,6 +13,7 @@ from smtvqa.data.training_splits import training_splits
 from smtvqa.engine.guards import sole_writer
 from smtvqa.engine.needs import Lacking, require_needs
 from smtvqa.errors import InputError, counted, refuse
+from smtvqa.presets import read_preset
 from smtvqa.progress import say
 from smtvqa.studies.plan import Plan, Test
 from smtvqa.studies.plots import write_plots
@@ -154,7 +155,8 @@ def _require_same_presets(plan: Plan, rows: Sequence[Row]) -> None:
             changed = [
                 key
                 for key, it in now.decisive_values.items()
-                if key not in ("seed", "steps", "epochs") and before[key] != it
+                if key not in ("seed", "steps", "epochs", *read_preset(row.preset).few_pictures)
+                and before[key] != it
             ]
             if changed:
                 raise InputError(

@@ -1,0 +1,63 @@
+"""Counts the arithmetic of the paper's runs, and extrapolates GPU hours from it. Needs no GPU.
+
+python benchmarks/paper_cost.py PREPARED
+
+The count is exactly quadratic in the width, so three narrow models give it at any width.
+"""
+
+import sys
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch.utils.flop_counter import FlopCounterMode
+
+from smtvqa.cli.tables import print_table
+from smtvqa.data.encoded import EncodedSplit
+from smtvqa.data.source import Source
+from smtvqa.data.vocabulary import Vocabulary
+from smtvqa.engine.recipe import Recipe
+from smtvqa.models import MODELS
+
+QUESTIONS, REGIONS, FEATURES = 699_989, 36, 2048
+PER_GPU, BATCHES, WIDTHS = 32, 2, (12, 24, 36)  # 512 questions over 16 GPUs
+PEAK_FLOPS, SHARES_OF_PEAK = 989e12, (0.4, 0.2)  # an H100 in bfloat16
+
+
+def with_paper_regions(batch):
+    shapes = {"features_BNF": FEATURES, "boxes_BN4": 4, "positions_BN2": 2}
+    regions = {name: torch.rand(PER_GPU, REGIONS, width) for name, width in shapes.items()}
+    return replace(batch, **regions, region_pad_BN=torch.zeros(PER_GPU, REGIONS, dtype=torch.bool))
+
+
+def flops_a_question(recipe, sizes, batches):
+    counts = []
+    for width in WIDTHS:
+        model = MODELS[recipe.model_name](replace(recipe.model, width=width), sizes).eval()
+        model.requires_grad_(False)
+        with FlopCounterMode(display=False) as counter:
+            for batch in batches:
+                model(batch)
+        counts.append(counter.get_total_flops() / len(batches) / PER_GPU)
+    return 3 * np.polyval(
+        np.polyfit(WIDTHS, counts, 2), recipe.model.width
+    )  # with the backward pass
+
+
+if __name__ == "__main__":
+    split = Source(sys.argv[1]).split("val")
+    vocabulary = Vocabulary.learn(split, 8000)
+    data, rng = EncodedSplit(split, vocabulary, "heads"), np.random.default_rng(0)
+    batches = [
+        with_paper_regions(data.batch(rng.choice(len(data), PER_GPU))) for _ in range(BATCHES)
+    ]
+    rows = []
+    for recipe in map(Recipe.from_preset, ("smt-paper", "transformer-paper")):
+        flops = flops_a_question(recipe, replace(vocabulary.sizes, features=FEATURES), batches)
+        hours = flops * QUESTIONS * recipe.training.epochs / PEAK_FLOPS / 3600
+        rows.append(
+            [recipe.preset, f"{flops / 1e9:,.0f}", *(f"{hours / it:,.1f}" for it in SHARES_OF_PEAK)]
+        )
+    print_table(
+        ["", "GFLOP a question", *(f"H100 hours at {it:.0%}" for it in SHARES_OF_PEAK)], rows
+    )
