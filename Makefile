@@ -1,8 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
+PYTEST := $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
-.PHONY: install demo browser test lint picture
+.PHONY: install demo browser test test-system lint picture
 
 install: $(INSTALLED)
 
@@ -25,8 +26,11 @@ browser: $(INSTALLED)
 picture: browser
 	$(BIN)/python docs/readme_picture.py
 
-test: browser
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+test: $(INSTALLED)
+	$(PYTEST) -m "not system"
+
+test-system: browser
+	$(PYTEST) -m system
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

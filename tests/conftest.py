@@ -24,6 +24,13 @@ settings.load_profile("seeded")
 QUICK = {"width": 16, "batch_size": 16, "validations": 2, "validation_questions": 32}
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "browser" in item.fixturenames:
+            item.add_marker(pytest.mark.system)
+
+
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
     """The parser comes from the user's cache, and nothing else goes into it."""

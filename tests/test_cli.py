@@ -26,6 +26,7 @@ def test_help_does_not_import_torch():
     assert "evaluate" in without(["torch", "spacy"], "--help").stdout
 
 
+@pytest.mark.system
 def test_prepared_data_trains_and_evaluates_without_spacy(world, tmp_path):
     data, run = tmp_path / "prepared", tmp_path / "run"
     smtvqa.prepare(world, out=data)
@@ -145,6 +146,8 @@ def test_the_demo_prints_what_its_runs_score(cli, tmp_path, monkeypatch):
             score = smtvqa.evaluate(tmp_path / preset, tmp_path / "world", split=split)
             assert row[column] == f"{score.accuracy:.1f}"
 
-    *_, truth, command, answer = out.splitlines()
+    *_, truth, command, answer, _, last = out.splitlines()
+    assert last.endswith(str(tmp_path / "report.html"))
+    assert "Report on smt-sets, smt-tiny" in (tmp_path / "report.html").read_text("utf-8")
     assert cli(*shlex.split(command)[2:])[1] == f"{answer}\n"
     assert truth.endswith(f"The true answer is {answer.split()[0]}.")

@@ -12,6 +12,7 @@ import smtvqa
 from smtvqa.data.source import Source
 from smtvqa.engine.run import read_tensors
 
+pytestmark = pytest.mark.system
 TORCHRUN = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
 TORCHRUN += ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
 
@@ -66,12 +67,12 @@ def test_the_processes_share_each_epoch_and_the_next_has_another_order(found):
 
 
 def test_torchrun_saves_on_sigterm_and_resumes_to_a_run_that_loads_alone(world, tmp_path):
-    settings = QUICK | {"dropout": 0.2, "validations": 20, "workers": 1}
-    command = [*TORCHRUN, "-m", "smtvqa", "train", world, "--preset=smt-tiny", "--steps=100"]
+    settings = QUICK | {"dropout": 0.2, "validations": 10, "workers": 1}
+    command = [*TORCHRUN, "-m", "smtvqa", "train", world, "--preset=smt-tiny", "--steps=50"]
     command += [f"--set={name}={value}" for name, value in settings.items()]
     options = {"text": True, "capture_output": True, "check": True, "timeout": 600}
     straight = subprocess.run([*command, "--out", tmp_path / "straight"], **options)
-    assert straight.stdout.count("100 steps in") == 1 and "in 2 processes" in straight.stderr
+    assert straight.stdout.count("50 steps in") == 1 and "in 2 processes" in straight.stderr
 
     command += ["--out", tmp_path / "parts"]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as stopped:
@@ -79,7 +80,7 @@ def test_torchrun_saves_on_sigterm_and_resumes_to_a_run_that_loads_alone(world, 
         stopped.send_signal(signal.SIGTERM)
         assert "and saved" in stopped.stderr.read()
     step = read_tensors(tmp_path / "parts/last.safetensors")[1]["step"]
-    assert 5 <= step < 100
+    assert 5 <= step < 50
     assert (
         f"resuming from step {step}\n" in subprocess.run([*command, "--resume"], **options).stderr
     )

@@ -38,6 +38,7 @@ def train_until_killed(data, out, file, moment):
     smtvqa.train(data, out, resume=out.exists(), **OPTIONS)
 
 
+@pytest.mark.system
 def test_twenty_kills_end_in_the_weights_of_an_unbroken_run(world, tmp_path):
     data, out, rng = tmp_path / "data", tmp_path / "killed", Random(0)
     smtvqa.prepare(world, out=data)

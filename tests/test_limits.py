@@ -36,6 +36,7 @@ def with_about(run, folder, settings=(), **changes):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="other systems do not enforce the cap")
+@pytest.mark.system
 def test_past_a_limit_the_refusal_needs_little_memory_or_time(run, world, val_scenes, tmp_path):
     def file(name, text):
         (tmp_path / name).write_text(text)

@@ -24,6 +24,7 @@ smtvqa.serve()
 """
 
 
+@pytest.mark.system
 def test_the_wheel_has_every_file_and_works_without_the_extras(pictured, tmp_path):
     (wheel,) = WheelBuilder(str(ROOT)).build(directory=str(tmp_path), versions=["standard"])
     with zipfile.ZipFile(wheel) as archive:

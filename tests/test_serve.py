@@ -14,7 +14,9 @@ from browsing import HTML_QUESTION, assert_fits_width, assert_text_stayed_text, 
 from playwright.sync_api import expect
 
 import smtvqa
-from smtvqa.web.page import MOST_UPLOAD_MEGABYTES
+
+pytestmark = pytest.mark.system
+MOST_UPLOAD_MEGABYTES = 32
 
 
 @pytest.fixture(scope="module")

@@ -142,6 +142,7 @@ def test_a_row_whose_needs_are_not_met_is_named_and_left_empty(
     assert "TMN was left out: tmn needs true programs" in path.read_text("utf-8")
 
 
+@pytest.mark.system
 def test_runs_go_side_by_side_and_one_failure_spares_the_rest(cli, world, tmp_path):
     changes = [f"--set={key}={value}" for key, value in SMALL.items()]
     command = [
