@@ -57,6 +57,13 @@ def answers(run, questions):
     return {"score": (score.correct, score.total), "given": given, "computed": sum(computed)}
 
 
+def refusal(world, run):
+    try:
+        smtvqa.train(world, run)
+    except smtvqa.InputError as error:
+        return str(error)
+
+
 def findings(world, run, folder):
     data = Source(world).split("train")
     encoded = Run.open(run).encode(data)
@@ -66,6 +73,7 @@ def findings(world, run, folder):
         "steps": {name: first_step(data, *case) for name, case in CASES.items()},
         "accumulated": first_step(data, "smt-tiny", {"extra_losses": False, "accumulate": 2}),
         "answers": {count: answers(run, folder / f"{count}") for count in (81, 1)},
+        "refusal": refusal(world, run),
         "epochs": [[row for it in part for row in it] for part in (rows[:7], rows[7:])],
     }
 

@@ -66,6 +66,11 @@ def test_the_processes_share_each_epoch_and_the_next_has_another_order(found):
     assert set(first[0]) != set(first[1])
 
 
+def test_the_leaders_refusal_stops_the_others(found):
+    leader, other = (it["refusal"] for it in found[1])
+    assert "already in use" in leader and "another process stopped" in other
+
+
 def test_torchrun_saves_on_sigterm_and_resumes_to_a_run_that_loads_alone(world, tmp_path):
     settings = QUICK | {"dropout": 0.2, "validations": 10, "workers": 1}
     command = [*TORCHRUN, "-m", "smtvqa", "train", world, "--preset=smt-tiny", "--steps=50"]

@@ -157,3 +157,9 @@ def test_a_page_holds_none_of_a_photos_metadata():
     plain, tagged = Image.new("RGB", (900, 30)), Image.new("RGB", (900, 30))
     tagged.info = {"comment": b"at home", "xmp": b"<x>at home</x>"}
     assert drawing.embedded(tagged) == drawing.embedded(plain)
+
+
+def test_a_match_that_is_left_out_is_not_shown(clevr, scene):
+    first, *_ = clevr.ask(scene, "Do the cylinder and the sphere have the same size?").steps
+    assert first.phrase == "the same size" and first.modules["match"] == 0
+    assert first.modules["filter"] == pytest.approx(1, abs=0.02)

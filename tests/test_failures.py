@@ -159,3 +159,21 @@ def test_recomputing_keeps_under_half_for_the_backward_pass(train_split):
         return sum(sizes)
 
     assert kept(True) < kept(False) / 2
+
+
+def test_sigterm_to_every_process_saves(quick_train, tmp_path, monkeypatch):
+    others, step = set(multiprocessing.active_children()), Trainer.step
+
+    def signalled(trainer):
+        if trainer.place.step == 1:
+            (worker,) = set(multiprocessing.active_children()) - others
+            worker.terminate()
+            worker.join(0.5)
+            signal.raise_signal(signal.SIGTERM)
+        return step(trainer)
+
+    monkeypatch.setattr(Trainer, "step", signalled)
+    with pytest.raises(KeyboardInterrupt):
+        quick_train(tmp_path / "run", settings={"workers": 1})
+    assert read_tensors(tmp_path / "run/last.safetensors")[1]["step"] == 2
+    assert set(multiprocessing.active_children()) <= others

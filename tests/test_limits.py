@@ -9,9 +9,11 @@ import sys
 import pytest
 from feature_files import filled, tsv
 from PIL import Image
+from tokenizers import Tokenizer
 
 import smtvqa
 from smtvqa import InputError
+from smtvqa.engine.run import Run
 
 # One process tries them all, or each would spend seconds on imports.
 UNDER_A_CAP = """
@@ -67,7 +69,10 @@ def test_past_a_limit_the_refusal_needs_little_memory_or_time(run, world, val_sc
         "deeply": ["prepare", file("deep.jsonl", '{"question": ' + deep)],
         "at most 256": ["evaluate", with_about(run, tmp_path / "many", {"modules": 10**9}), world],
         "does not fit": ["evaluate", with_about(run, tmp_path / "wide", {"width": 16_384}), world],
+        "not fit": ["train", world, "--from", tmp_path / "wide", "--out", tmp_path / "tuned"],
+        "fit": ["train", world, "--out", tmp_path / "wide", "--resume"],
     }
+    (tmp_path / "wide" / "last.safetensors").unlink()
     commands = json.dumps([list(map(str, it)) for it in cases.values()])
     done = subprocess.run(
         [sys.executable, "-c", UNDER_A_CAP, commands], capture_output=True, text=True
@@ -85,6 +90,22 @@ def test_a_link_out_of_a_run_is_followed_only_once_it_is_trusted(cli, run, world
     code, _, err = cli("evaluate", folder, world)
     assert code == 2 and f"smtvqa trust {tmp_path / 'outside'}" in err
     assert cli("trust", tmp_path / "outside")[0] == cli("evaluate", folder, world)[0] == 0
+
+
+def test_a_run_of_links_needs_one_folder_trusted(cli, run, world, tmp_path):
+    (linked := tmp_path / "linked").mkdir()
+    for path in shutil.copytree(run, tmp_path / "store").iterdir():
+        (linked / path.name).symlink_to(path)
+    assert cli("evaluate", linked, world)[2].endswith(f"smtvqa trust {tmp_path / 'store'}\n")
+    assert cli("trust", tmp_path / "store")[0] == cli("evaluate", linked, world)[0] == 0
+
+
+def test_only_the_tokens_of_a_runs_tokenizer_count(run, tmp_path):
+    path = shutil.copytree(run, tmp_path / "run") / "tokenizer.json"
+    padded = Tokenizer.from_file(str(path))
+    padded.enable_padding(length=10_000)
+    padded.save(str(path))
+    assert len(Run.open(path.parent).vocabulary.tokenizer.encode(["cube"])[0]) == 1
 
 
 def test_a_pipe_in_a_run_is_not_waited_for(run, tmp_path):
@@ -105,7 +126,7 @@ def test_a_run_cannot_name_what_its_user_did_not(run, world, val_scenes, tmp_pat
         lambda: smtvqa.train(world, tmp_path / "tuned", from_run=reading, steps=1),
         lambda: smtvqa.load(seeing).ask(Image.new("RGB", (8, 8)), "Any cubes?"),
     ):
-        with pytest.raises(InputError, match="which is outside it"):
+        with pytest.raises(InputError, match="which you have not named"):
             attempt()
     named = smtvqa.load(reading, embeddings=private)
     assert named.ask(scene, "Any teal cubes?").read_as == {"teal": "red"}

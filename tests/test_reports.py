@@ -129,3 +129,20 @@ def test_tensorboard_gets_each_metric_once_even_after_resuming(quick_train, tmp_
     assert [(it.step, it.value) for it in events] == [
         (it["step"], pytest.approx(it["val_accuracy"])) for it in rows
     ]
+
+
+def test_runs_that_hold_back_as_many_but_other_questions_are_refused(
+    quick_train, pictured, tmp_path
+):
+    rows = [f"{it},Any cubes?,no\n" for it in sorted(pictured.glob("images/val/*"))]
+    for name, own in {"first": rows[:15], "last": rows[5:], "all": rows}.items():
+        (tmp_path / f"{name}.csv").write_text("".join(["image,question,answer\n", *own]))
+    runs = [
+        quick_train(tmp_path / it, tmp_path / f"{it}.csv", steps=1).folder
+        for it in ("first", "last")
+    ]
+    assert len({smtvqa.evaluate(it, tmp_path / "all.csv").total for it in runs}) == 1
+    with pytest.raises(InputError, match="scored on different questions"):
+        smtvqa.report(runs, data=tmp_path / "all.csv", out=tmp_path / "r.html")
+    with pytest.raises(InputError, match="scored on different questions"):
+        smtvqa.compare(tmp_path / "all.csv", runs)

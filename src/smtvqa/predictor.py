@@ -14,7 +14,7 @@ from smtvqa.explaining.answer import Answer, answer_to
 from smtvqa.explaining.explanation import Explanation, explanation_of
 from smtvqa.hardware import best_device
 from smtvqa.readers.clevr_scenes import read_scenes, to_scene
-from smtvqa.readers.gqa_graphs import to_graph
+from smtvqa.readers.gqa_graphs import holds_graphs, to_graph
 from smtvqa.schema import Example, Regions, Scene, clean_question
 from smtvqa.text.parser_model import parser_identity
 from smtvqa.vision.extractor import SCENE, SHIPPED_RUN
@@ -88,6 +88,8 @@ def _path_of(image: Subject) -> Path:
 
 
 def _scene_of(image: Path, path: Path) -> Scene:
+    if path.is_dir() or holds_graphs(path):
+        raise InputError(f"{path}: to explain, name one scene file in CLEVR's format")
     found = read_scenes(path)
     if image.name not in found.scenes:
         raise InputError(f"{path} has no scene for {image.name}, only {first_few([*found.scenes])}")

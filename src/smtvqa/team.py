@@ -5,13 +5,16 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout
 from datetime import timedelta
 from pathlib import Path
+from typing import Any
 
 import torch
 import torch.distributed as dist
 from torch import Tensor
 
+from smtvqa.errors import InputError
+
 _PATIENCE = timedelta(hours=12)  # the others wait while the leader prepares data
-_members = [1]  # the user's own process group, if there is one, is not ours to use
+_patient_groups: list[Any] = []  # one within `distributed`. The user's own group is not ours to use
 
 
 @contextmanager
@@ -27,10 +30,10 @@ def distributed() -> Iterator[None]:
         if torch.cuda.is_available():
             torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
         backend = "cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo"
-        dist.init_process_group(backend, timeout=_PATIENCE)
+        dist.init_process_group(backend)
         stack.callback(dist.destroy_process_group)
-        _members.append(dist.get_world_size())
-        stack.callback(_members.pop)
+        _patient_groups.append(dist.new_group(backend="gloo", timeout=_PATIENCE))
+        stack.callback(_patient_groups.pop)
         if not is_leader():
             nowhere = stack.enter_context(Path(os.devnull).open("w", encoding="utf-8"))
             stack.enter_context(redirect_stdout(nowhere))
@@ -39,7 +42,7 @@ def distributed() -> Iterator[None]:
 
 
 def size() -> int:
-    return _members[-1]
+    return dist.get_world_size() if _patient_groups else 1
 
 
 def rank() -> int:
@@ -66,9 +69,22 @@ def meet() -> None:
 @contextmanager
 def leader_first() -> Iterator[None]:
     """The others then find its work in the cache. None goes on until all are through."""
+    if size() == 1:
+        yield
+        return
     if not is_leader():
-        meet()
-    yield
+        _wait_for_all(has_failed=False)
+    try:
+        yield
+    except Exception:
+        _wait_for_all(has_failed=True)
+        raise
     if is_leader():
-        meet()
-    meet()
+        _wait_for_all(has_failed=False)
+    _wait_for_all(has_failed=False)
+
+
+def _wait_for_all(has_failed: bool) -> None:
+    dist.all_reduce(failures := torch.tensor([int(has_failed)]), group=_patient_groups[-1])
+    if failures and not has_failed:
+        raise InputError("another process stopped, and says why")

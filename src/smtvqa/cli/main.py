@@ -336,6 +336,8 @@ def report(
     skip_unusable: SkipUnusable = False,
     features: Features = None,
     split: SplitName = None,
+    embeddings: Embeddings = None,
+    guess: Guess = False,
 ) -> None:
     """Write a page on one run or several: curves, accuracy, mistakes and what they learned."""
     path = smtvqa.report(
@@ -348,6 +350,8 @@ def report(
         skip_unusable=skip_unusable,
         features=features,
         split=split,
+        embeddings=embeddings,
+        guess=guess,
     )
     print(f"The report is in {path}")
 
@@ -502,11 +506,12 @@ def rebuild(
 
 @app.command()
 def trust(
-    path: Annotated[Path, Argument(help="Word vectors, a network's folder, or a link's target.")],
+    paths: Annotated[list[Path], Argument(help="Word vectors, a network, or where links lead.")],
 ) -> None:
-    """Let runs read a file or folder outside their own."""
-    trusting.trust(path)
-    print(f"Runs may now read {path.resolve()}")
+    """Let runs read these files, and whatever is in these folders."""
+    for path in paths:
+        trusting.trust(path)
+        print(f"Runs may now read {path.resolve()}")
 
 
 @app.command()

@@ -1,8 +1,7 @@
 """The batches of a training run, cut in this process or ahead of time in others."""
 
-import os
 import signal
-from collections.abc import Iterator
+from collections.abc import Generator
 from typing import Any, NamedTuple
 
 import torch
@@ -45,9 +44,9 @@ def batches(
     workers: int,
     start_method: str | None = None,
     passes: int = 1,
-) -> Iterator[list[Part]]:
+) -> Generator[list[Part], None, None]:
     """This process's parts of each step. They do not depend on the number of workers."""
-    return iter(
+    loader = iter(
         DataLoader(
             _Steps(data, sampler, passes),
             batch_size=None,
@@ -59,6 +58,11 @@ def batches(
             generator=torch.Generator(),  # or the loader would draw from the run's numbers
         )
     )
+    try:
+        yield from loader
+    finally:
+        if workers:  # at exit Python would send them SIGTERM, and wait for good
+            loader._shutdown_workers()  # type: ignore[attr-defined]
 
 
 def _as_it_is(step: Any) -> Any:
@@ -66,6 +70,5 @@ def _as_it_is(step: Any) -> Any:
 
 
 def _leave_interrupts_to_the_trainer(_: int) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    if os.name == "posix":  # torchrun and `timeout` send SIGTERM to a whole group
-        os.setpgrp()
+    for kind in (signal.SIGINT, signal.SIGTERM):  # a scheduler signals every process of a job
+        signal.signal(kind, signal.SIG_IGN)

@@ -28,7 +28,7 @@ class Place:
 
     step: int = 0
     seconds: float = 0.0  # in steps, without validation and saving
-    core_seconds: float = 0.0  # processor time, which other work on the machine does not add to
+    core_seconds: float = 0.0  # processor time, without any wait for a core
     best_step: int = 0
     best_accuracy: float = -1.0
     loss_sums: dict[str, float] = field(default_factory=dict)  # since the last validation

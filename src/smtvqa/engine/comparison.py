@@ -5,7 +5,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from os import PathLike
 
-from smtvqa.engine.evaluation import evaluate, require_same_questions
+from smtvqa.data.sight import Sight
+from smtvqa.engine.evaluation import examine, require_same_questions
+from smtvqa.engine.matching import source_for
 from smtvqa.engine.run import Run
 from smtvqa.errors import InputError
 from smtvqa.scoring.figures import Score, Spread
@@ -54,23 +56,14 @@ def compare(
             raise InputError(f"{run.folder} repeats {group[seed].folder}: same settings and seed")
         group[seed] = run
 
-    comparisons, all_results = [], []
+    sight = Sight.of(features, scenes, images, skip_unusable)
+    comparisons, first_exam = [], None
     for group in groups.values():
-        results = [
-            evaluate(
-                run.folder,
-                source,
-                scenes=scenes,
-                images=images,
-                features=features,
-                columns=columns,
-                skip_unusable=skip_unusable,
-                split=split,
-            )
-            for run in group.values()
-        ]
-        all_results += results
-        require_same_questions(all_results, source)
+        results = []
+        for run in group.values():
+            exam = examine(run, source_for(run, source, sight, columns), split)
+            require_same_questions(first_exam := first_exam or exam, exam)
+            results.append(exam.evaluation)
         first = next(iter(group.values()))
         comparisons.append(
             Comparison(

@@ -1,8 +1,10 @@
 """`evaluate`: a run's score on a source."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from os import PathLike
+
+import pyarrow as pa
 
 from smtvqa import team
 from smtvqa.data.sight import Sight
@@ -92,9 +94,10 @@ def examine(
     return Exam(run, source, data, answers["answer"], answers["confidence"], evaluation)
 
 
-def require_same_questions(results: Iterable[Evaluation], source: object) -> None:
-    if len({(result.split, result.total) for result in results}) > 1:
+def require_same_questions(first: Exam, other: Exam) -> None:
+    ids = (it.data.questions.select(["set", "id"]) for it in (first, other))
+    if first.evaluation.split != other.evaluation.split or not pa.Table.equals(*ids):
         raise InputError(
-            f"the runs were trained on different parts of {source}, so they would be scored on "
-            "different questions. Compare them on pictures that none was trained on."
+            f"the runs were trained on different parts of {first.source.path}, so they would be "
+            "scored on different questions. Compare them on pictures that none was trained on."
         )

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from smtvqa.batch import Sizes
-from smtvqa.engine.recipe import Recipe
+from smtvqa.engine.recipe import OF_THE_MACHINE, Recipe
 from smtvqa.engine.run import Run
 from smtvqa.errors import InputError
 from smtvqa.models import MODELS, Model
@@ -20,6 +20,8 @@ def recipe_from(parent: Run, preset: str | None, overrides: Mapping[str, Any]) -
     if preset not in (None, parent.recipe.preset):
         raise InputError(f"{parent.name} is a {parent.recipe.preset} run. Drop --preset {preset}.")
     usual = {"seed": 0, "curriculum": (), "choose_after": 0.0}
+    of_preset = Recipe.from_preset(parent.recipe.preset).values
+    usual |= {name: of_preset[name] for name in OF_THE_MACHINE}
     usual |= read_preset(parent.recipe.preset).fine_tuning
     recipe = parent.recipe.overridden(usual).overridden(overrides)
     sizes = parent.vocabulary.sizes

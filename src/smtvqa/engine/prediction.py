@@ -63,4 +63,5 @@ def predict(
             say(f"{counted(count, 'question')} got no answer, and {DECLINED!r} stands in")
         Path(out).parent.mkdir(parents=True, exist_ok=True)
         write_file(Path(out), exported(records, format).encode())
+    team.meet()  # so that the file is there for every process
     return records

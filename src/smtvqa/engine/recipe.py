@@ -13,7 +13,7 @@ from smtvqa.settings import Settings, setting
 
 MOST_WARMUP_SHARE = 0.1
 # These suit a run to its machine, and so may change when it resumes on another.
-_OF_THE_MACHINE = ("accumulate", "checkpoint_seconds", "compile", "recompute", "workers")
+OF_THE_MACHINE = ("accumulate", "checkpoint_seconds", "compile", "recompute", "threads", "workers")
 
 
 @dataclass(frozen=True)
@@ -109,7 +109,7 @@ class Recipe:
     @property
     def decisive_values(self) -> dict[str, Any]:
         """Those that bear on the result."""
-        return {name: value for name, value in self.values.items() if name not in _OF_THE_MACHINE}
+        return {name: value for name, value in self.values.items() if name not in OF_THE_MACHINE}
 
     def overridden(self, overrides: Mapping[str, Any]) -> Self:
         # A length in either unit replaces the preset's.

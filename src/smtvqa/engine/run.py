@@ -101,8 +101,10 @@ class Run:
             recipe = Recipe.from_values(about["preset"], about["model"], about["settings"])
             keys = ("source", "fingerprint", "questions")
             data = {name: {k: about["data"][name][k] for k in keys} for name in ("train", "val")}
-            if not (isinstance(about["parser"], str) and isinstance(about["extractor"], str)):
-                raise InputError("its parser and its extractor must be text")
+            texts = [about["preset"], about["parser"], about["extractor"]]
+            counts = [it["questions"] for it in data.values()]
+            if {*map(type, texts)} != {str} or {*map(type, counts)} != {int}:
+                raise TypeError("a name that is no text, or a count that is no whole number")
             identity = (about["parser"], about["extractor"], data, about.get("started_from"))
         except InputError as error:
             raise InputError(f"{path}: {error}") from error
@@ -175,7 +177,7 @@ class Run:
         with torch.device("meta"):
             weights = sum(it.numel() for it in self.new_model().parameters())
         path = self.folder / CHECKPOINTS[checkpoint]
-        if path.exists() and weights > path.stat().st_size:
+        if weights > (path.stat().st_size if path.exists() else 0):
             raise InputError(f"{path} does not fit the run's model, which has {weights:,} weights")
 
     def require_parser(self, parser: str) -> None:

@@ -21,7 +21,8 @@ def event_log(run: Path, so_far: Sequence[Metrics]) -> Iterator[Callable[[Metric
     """It starts anew from the run's own record, for a killed run may have logged past that."""
     from torch.utils.tensorboard import SummaryWriter
 
-    require_trusted(run / "tensorboard", run)
+    if (run / "tensorboard").is_symlink():
+        require_trusted(run / "tensorboard", run)
     for earlier in run.glob(f"tensorboard/events.*{_SUFFIX}"):
         earlier.unlink()
     with SummaryWriter(str(run / "tensorboard"), filename_suffix=_SUFFIX) as writer:

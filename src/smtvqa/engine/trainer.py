@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator
 from pathlib import Path
 
 import numpy as np
@@ -57,7 +57,7 @@ class Trainer:
             self.model, _credits(run, train), self.precision, feature_dropout
         )
         self.place = Place()
-        self._batches: Iterator[list[Part]] | None = None
+        self._batches: Generator[list[Part], None, None] | None = None
 
     def fit(
         self,
@@ -91,6 +91,11 @@ class Trainer:
                     break
         team.meet()  # torchrun ends all processes when one fails, so none may leave before the save
 
+    def close(self) -> None:
+        """Stops the processes that cut batches."""
+        if self._batches:
+            self._batches.close()
+
     def step(self) -> float:
         """One update. Returns the answer loss."""
         settings, place = self.settings, self.place
@@ -110,7 +115,10 @@ class Trainer:
         if not math.isfinite(sum(values) + gradient_norm):
             raise InputError(
                 f"the loss or its gradient is not finite at step {place.step + 1}. "
-                f"{self.run.folder} keeps its last good checkpoint. Try a lower learning_rate."
+                f"{self.run.folder} keeps its last good checkpoint. Train into a new folder with "
+                "a lower learning_rate"
+                + ", and with --from to start from its best weights" * bool(place.best_step)
+                + "."
             )
 
         self.optimizers.step(settings.rate_at(place.step, self.total_steps))

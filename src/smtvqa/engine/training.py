@@ -2,7 +2,7 @@
 
 import shutil
 from collections.abc import Mapping
-from contextlib import nullcontext
+from contextlib import closing, nullcontext
 from dataclasses import dataclass, replace
 from os import PathLike, fspath
 from pathlib import Path
@@ -76,9 +76,11 @@ def train(
         if stored is None:
             require_unused(out, "Choose another folder, or continue its run with --resume.")
         parent = Run.named(from_run) if from_run else None
+        if earlier := stored or parent:
+            earlier.require_weights_for_its_size("last" if stored else "best")
         recipe = _recipe(preset, overrides, stored, parent)
 
-        sight, earlier = Sight.of(features, scenes, images, skip_unusable), stored or parent
+        sight = Sight.of(features, scenes, images, skip_unusable)
         opened = (
             source_for(earlier, source, sight, columns)
             if earlier
@@ -94,7 +96,6 @@ def train(
     if stored:
         stored.require_parser(train_data.provenance.parser)
         _require_same_data(stored, data)
-        stored.require_weights_for_its_size("last")
     run = (
         replace(stored, recipe=recipe)
         if stored
@@ -198,6 +199,7 @@ def _fit(trainer: Trainer, watch: Watch | None, tensorboard: bool) -> None:
         * (team.size() > 1)
     )
     with (
+        closing(trainer),
         cpu_threads(run.recipe.training.threads),
         deferred_interrupts() as interrupted,
         event_log(run.folder, trainer.place.metrics) if tensorboard else nullcontext() as log,

@@ -77,4 +77,6 @@ def notes_on(it: "Explanation") -> list[str]:
     if it.unknown_words and it.answer is not None:
         words = first_few([repr(word) for word in dict.fromkeys(it.unknown_words)])
         notes.append(f"It was not trained on {words}, so the answer may take no account of that.")
+    if not it.objects and it.answer is not None:
+        notes.append("It finds no object in the picture.")
     return notes

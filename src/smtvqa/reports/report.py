@@ -1,5 +1,6 @@
 """`report`: gathers the parts of the page for one run or several."""
 
+import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from os import PathLike
@@ -7,10 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from smtvqa.data.sight import Sight
+from smtvqa.engine.answering import adjusted
 from smtvqa.engine.evaluation import Exam, examine, require_same_questions
 from smtvqa.engine.matching import source_for
 from smtvqa.engine.needs import supervision
-from smtvqa.engine.run import Run, short_names
+from smtvqa.engine.run import CHECKPOINTS, Run, short_names
 from smtvqa.errors import InputError, counted
 from smtvqa.explaining import pages
 from smtvqa.hardware import best_device
@@ -18,6 +20,8 @@ from smtvqa.reports.accuracy import accuracy_tables
 from smtvqa.reports.curves import curves
 from smtvqa.reports.learned import learned_by
 from smtvqa.reports.mistakes import mistakes_in
+
+_FOLDERS = re.compile(r"(?<=^hf:)/.*/")  # of a local network: the page may be shared
 
 
 def report(
@@ -31,6 +35,8 @@ def report(
     columns: Mapping[str, str] | None = None,
     skip_unusable: bool = False,
     split: str | None = None,
+    embeddings: str | PathLike[str] | None = None,
+    guess: bool = False,
 ) -> Path:
     """Write one HTML file that needs nothing else. Without `data` it has only the training."""
     pages.require_replaceable(out := Path(out))
@@ -38,10 +44,10 @@ def report(
     exams: list[Exam] = []
     if data is not None:
         sight = Sight.of(features, scenes, images, skip_unusable)
-        for run in opened.values():
+        for run in (adjusted(it, embeddings, guess) for it in opened.values()):
             exams.append(examine(run, source_for(run, data, sight, columns), split))
-            require_same_questions((it.evaluation for it in exams), data)
-    elif any((scenes, images, features, columns, skip_unusable, split)):
+            require_same_questions(exams[0], exams[-1])
+    elif any((scenes, images, features, columns, skip_unusable, split, embeddings, guess)):
         raise InputError("these options describe questions. Name the questions with --data.")
 
     differing = _differing_settings(list(opened.values()))
@@ -63,13 +69,14 @@ def report(
 
 
 def _about_run(name: str, run: Run, exam: Exam | None, settings: Sequence[str]) -> dict[str, Any]:
-    model, metrics = run.load_model().to(best_device()), run.metrics()
+    metrics, has_weights = run.metrics(), (run.folder / CHECKPOINTS["best"]).exists()
+    model = run.load_model().to(best_device()) if has_weights else None
     trained, values = run.data["train"], run.recipe.decisive_values
     facts = {
         "Preset": run.recipe.preset,
-        "Weights": f"{sum(it.numel() for it in model.parameters()):,}",
+        "Weights": f"{sum(it.numel() for it in model.parameters()):,}" if model else "",
         "Trained on": counted(trained["questions"], "question"),
-        "Features in training": run.extractor.partition("#")[0],
+        "Features in training": _FOLDERS.sub("", run.extractor.partition("#")[0]),
         "Supervision": supervision(run.recipe),
         "Training": f"{metrics[-1]['step']:,.0f} steps, {metrics[-1]['seconds']:,.0f} s"
         if metrics
@@ -82,12 +89,14 @@ def _about_run(name: str, run: Run, exam: Exam | None, settings: Sequence[str]) 
         "facts": facts,
         "shortfall": run.shortfall() and f"{name} is unfinished.",
     }
-    if exam is None:
+    if exam is None or model is None:
         return about
     result = exam.evaluation
     is_labelled = result.input == "pixels" and run.attributes_from(result.extractor)
     facts["Input here"] = "pixels, by a detector trained on labels" if is_labelled else result.input
     facts["Accuracy here"] = f"{result.accuracy:.1f}%"
+    facts["Declined, and counted as wrong"] = f"{result.declined:,}"
+    facts["Questions with an unknown word"] = f"{result.with_unknown_words:.1f}%"
     return about | {
         "mistakes": mistakes_in(exam, model),
         "learned": learned_by(exam, model),

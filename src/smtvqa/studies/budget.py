@@ -15,7 +15,7 @@ _QUESTIONS = 20_000
 
 
 def counts_core_time() -> bool:
-    """On a CPU the budget is processor time, so a busy machine gives the same lengths."""
+    """On a CPU the budget is processor time, which leaves out any wait for a core."""
     return best_device().type == "cpu"
 
 

@@ -13,8 +13,7 @@ class WordTokenizer:
 
     @classmethod
     def learn(cls, word_counts: Mapping[str, int], most_tokens: int) -> Self:
-        tokenizer = Tokenizer(models.BPE())
-        tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=True)
+        tokenizer = _over_bytes(models.BPE())
         trainer = trainers.BpeTrainer(
             vocab_size=most_tokens,
             initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
@@ -36,7 +35,12 @@ class WordTokenizer:
 
     @classmethod
     def from_json(cls, text: str) -> Self:
-        return cls(Tokenizer.from_str(text))
+        """Only the tokens and merges. Padding and the like could make a word of any length."""
+        stored = json.loads(Tokenizer.from_str(text).to_str())["model"]
+        merges = list(map(tuple, stored["merges"]))
+        return cls(
+            _over_bytes(models.BPE(stored["vocab"], merges, ignore_merges=stored["ignore_merges"]))
+        )
 
     def to_json(self) -> str:
         return self._tokenizer.to_str()
@@ -49,6 +53,12 @@ class WordTokenizer:
 
     def decode(self, tokens: Sequence[int]) -> str:
         return decoders.ByteLevel().decode(self._tokenizer.decode(list(tokens)).split()).strip()
+
+
+def _over_bytes(model: models.BPE) -> Tokenizer:
+    tokenizer = Tokenizer(model)
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=True)
+    return tokenizer
 
 
 def _running_text(word_counts: Mapping[str, int]) -> Iterator[str]:

@@ -12,10 +12,9 @@ from smtvqa.readers.clevr_scenes import read_scenes
 from smtvqa.readers.coco_boxes import read_coco
 from smtvqa.readers.picture_folder import find_pictures
 from smtvqa.schema import ATTRIBUTES, IMAGE_HEIGHT, IMAGE_WIDTH, LabelledImage, Scene
+from smtvqa.vision.detector.model import MOST_VALUES
 from smtvqa.vision.scene_features import scene_regions
 from smtvqa.world.renderer import view_of
-
-MOST_VALUES = 2000  # over all attributes
 
 
 def read_labels(path: Path, images: Path | None = None) -> list[LabelledImage]:

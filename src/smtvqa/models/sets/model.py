@@ -84,7 +84,11 @@ class SMTSets(Model):
             described_BA=(chosen_BN[..., None] * fits_BNA).sum(dim=1),
         )
         costs = choice_costs(reading, choices, test_logs_BT, waiting_LKB, self.settings, exploring)
-        trace = None
+        trace, weights_LMB = None, choices.weights_LMB
+        if self.settings.operators and not self.training:  # a match that is left out only filters
+            left_out_L1B = weights_LMB[:, 3:4] - match_L1B
+            others_LMB = (weights_LMB[:, 1:3], match_L1B, weights_LMB[:, 4:])
+            weights_LMB = torch.cat([weights_LMB[:, :1] + left_out_L1B, *others_LMB], dim=1)
         if not self.training:
             trace = SetTrace(
                 presence_BN,
@@ -99,7 +103,7 @@ class SMTSets(Model):
             logits_BA,
             losses=costs | {"lasso": self._lasso(exploring)},
             phrases_BLW=batch.phrases_BLW,
-            module_weights_BLM=batch_first(choices.weights_LMB),
+            module_weights_BLM=batch_first(weights_LMB),
             moves_BL4=batch_first(choices.moves_L4KB[:, :, 0]),
             sets_BLN=batch_first(sets_LNKB[:, :, 0] * reading.is_phrase_L1B),
             set_trace=trace,

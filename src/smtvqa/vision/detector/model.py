@@ -28,6 +28,7 @@ from smtvqa.vision.images import resized
 
 DETECTOR_FORMAT = 1
 SIDES = range(64, 1025)
+MOST_VALUES = 2000  # over all attributes
 WORTH_A_LOOK = 0.1  # the finder's chance from which the describer is asked
 _FINDER_ALONE = 0.35
 _SAME_CENTRE = 0.17  # in crop sides
@@ -141,6 +142,8 @@ class Detector(nn.Module):
             width, height = about["size"]
             if width not in SIDES or height not in SIDES:
                 raise ValueError(f"its picture size is {width}x{height}")
+            if sum(map(len, about["attributes"].values())) > MOST_VALUES:
+                raise ValueError(f"its attributes have more than {MOST_VALUES:,} values")
             with torch.random.fork_rng(devices=[]):  # loading must not disturb the caller's numbers
                 detector = cls((width, height), about["attributes"], about.get("recolor"))
             detector.load_state_dict(safetensors.torch.load_file(path))
