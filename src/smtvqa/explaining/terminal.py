@@ -18,7 +18,9 @@ def as_text(it: "Explanation") -> str:
         sets = [it.ending.objects, *filter(None, [it.ending.other_objects])]
         selected = " against ".join(wording.selection(it, chances) for chances in sets)
         lines.append(f"{wording.ending_of(it.ending)} -> {selected}")
-    others = ", ".join(f"{name} {p:.2f}" for name, p in list(it.likeliest.items())[1:3])
+    others = ", ".join(
+        f"{name} {p:.2f}" for name, p in list(it.likeliest.items())[1:3] if p >= 0.005
+    )
     answer = (
         f"{it.answer} (confidence {it.confidence:.2f}" + f"; then {others}" * bool(others) + ")"
     )

@@ -78,7 +78,7 @@ def _about_run(name: str, run: Run, exam: Exam | None, settings: Sequence[str]) 
         "Trained on": counted(trained["questions"], "question"),
         "Features in training": _FOLDERS.sub("", run.extractor.partition("#")[0]),
         "Supervision": supervision(run.recipe),
-        "Training": f"{metrics[-1]['step']:,.0f} steps, {metrics[-1]['seconds']:,.0f} s"
+        "Training": f"{metrics[-1]['step']:,.0f} steps, {metrics[-1]['seconds']:,.0f}\xa0s"
         if metrics
         else "",
         "Seed": run.recipe.training.seed,
@@ -95,8 +95,8 @@ def _about_run(name: str, run: Run, exam: Exam | None, settings: Sequence[str]) 
     is_labelled = result.input == "pixels" and run.attributes_from(result.extractor)
     facts["Input here"] = "pixels, by a detector trained on labels" if is_labelled else result.input
     facts["Accuracy here"] = f"{result.accuracy:.1f}%"
-    facts["Declined, and counted as wrong"] = f"{result.declined:,}"
-    facts["Questions with an unknown word"] = f"{result.with_unknown_words:.1f}%"
+    facts["Declined, so wrong"] = f"{result.declined:,}"
+    facts["With unknown words"] = f"{result.with_unknown_words:.1f}%"
     return about | {
         "mistakes": mistakes_in(exam, model),
         "learned": learned_by(exam, model),
