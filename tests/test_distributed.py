@@ -10,7 +10,7 @@ from conftest import QUICK
 
 import smtvqa
 from smtvqa.data.source import Source
-from smtvqa.engine.run import read_tensors
+from smtvqa.engine.tensor_files import read_tensors
 
 pytestmark = pytest.mark.system
 TORCHRUN = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]

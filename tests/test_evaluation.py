@@ -9,7 +9,7 @@ import pytest
 
 import smtvqa
 from smtvqa import InputError
-from smtvqa.engine.run import read_tensors, write_tensors
+from smtvqa.engine.tensor_files import read_tensors, write_tensors
 from smtvqa.schema import CLOSURE_TESTS
 from smtvqa.scoring.figures import Score
 from smtvqa.scoring.rule import question_type

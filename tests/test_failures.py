@@ -16,7 +16,7 @@ from test_training import metrics, same_tensors
 import smtvqa
 from smtvqa import InputError
 from smtvqa.engine.guards import deferred_interrupts, sole_writer
-from smtvqa.engine.run import read_tensors, write_tensors
+from smtvqa.engine.tensor_files import read_tensors, write_tensors
 from smtvqa.engine.trainer import Trainer
 
 SETTINGS = QUICK | {"dropout": 0.2, "validations": 30, "checkpoint_seconds": 0}

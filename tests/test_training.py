@@ -13,7 +13,8 @@ from smtvqa.data.encoded import EncodedSplit
 from smtvqa.data.sampler import Sampler
 from smtvqa.engine.muon import Muon
 from smtvqa.engine.recipe import Recipe, TrainSettings
-from smtvqa.engine.run import Run, read_tensors
+from smtvqa.engine.run import Run
+from smtvqa.engine.tensor_files import read_tensors
 from smtvqa.engine.trainer import Trainer
 
 

@@ -1,8 +1,9 @@
 """Results as tables on standard output."""
 
+import json
 from collections.abc import Iterable, Mapping, Sequence
 from textwrap import shorten
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from rich import box
 from rich.console import Console
@@ -165,3 +166,12 @@ def _score_row(name: str, score: "Score") -> list[str]:
 
 def _spread(spread: "Spread") -> str:
     return f"{spread.mean:.1f}" + ("" if spread.std is None else f" ± {spread.std:.1f}")
+
+
+def print_sizes(sizes: dict[str, int]) -> None:
+    for split, size in sizes.items():
+        print(f"{split}: {size:,} questions")
+
+
+def print_json(value: Any) -> None:
+    print(json.dumps(value, indent=2))

@@ -7,16 +7,8 @@ from pathlib import Path
 import torch
 
 from smtvqa.engine.optimizers import Optimizers
-from smtvqa.engine.run import (
-    CHECKPOINTS,
-    METRICS,
-    WEIGHTS_PREFIX,
-    Run,
-    read_tensors,
-    set_weights,
-    under,
-    write_tensors,
-)
+from smtvqa.engine.run import CHECKPOINTS, METRICS, WEIGHTS_PREFIX, Run
+from smtvqa.engine.tensor_files import read_tensors, set_weights, under, write_tensors
 from smtvqa.errors import InputError
 from smtvqa.files import write_file
 from smtvqa.models import Model

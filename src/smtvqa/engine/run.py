@@ -9,10 +9,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, Self
 
-import safetensors
-import safetensors.torch
 import torch
-from torch import Tensor
 
 from smtvqa.data.encoded import EncodedSplit
 from smtvqa.data.seen import INHERITED_FILE, OWN_FILE, Seen
@@ -22,8 +19,9 @@ from smtvqa.data.vocabulary import VOCABULARY_FILES, Vocabulary
 from smtvqa.engine.guards import LOCK
 from smtvqa.engine.needs import reads_programs, require_needs
 from smtvqa.engine.recipe import Recipe
+from smtvqa.engine.tensor_files import read_tensors, set_weights, under
 from smtvqa.errors import InputError, unknown_name
-from smtvqa.files import read_json, write_file, write_json
+from smtvqa.files import read_json, write_json
 from smtvqa.hub import HF_PREFIX
 from smtvqa.models import MODELS, Model
 from smtvqa.progress import say
@@ -265,31 +263,6 @@ def short_names(runs: Iterable[Run]) -> dict[str, Run]:
     while len({it.parts[-parts:] for it in by_path}) < len(by_path):
         parts += 1
     return {"/".join(path.parts[-parts:]): run for path, run in by_path.items()}
-
-
-def write_tensors(path: Path, tensors: Mapping[str, Tensor], notes: Mapping[str, Any]) -> None:
-    packed = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
-    write_file(path, safetensors.torch.save(packed, {"notes": json.dumps(notes)}))
-
-
-def read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
-    try:
-        with safetensors.safe_open(path, "pt") as file:
-            notes = json.loads((file.metadata() or {}).get("notes", "{}"))
-            return {name: file.get_tensor(name).clone() for name in file.keys()}, notes  # noqa: SIM118
-    except (OSError, ValueError, safetensors.SafetensorError) as error:
-        raise InputError(f"{path}: not a readable checkpoint ({error})") from error
-
-
-def under(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    return {name.removeprefix(prefix): t for name, t in tensors.items() if name.startswith(prefix)}
-
-
-def set_weights(model: Model, weights: Mapping[str, Tensor], path: Path) -> None:
-    try:
-        model.load_state_dict(weights)
-    except RuntimeError as error:
-        raise InputError(f"{path} does not fit the run's model: {error}") from error
 
 
 def _own_version() -> str:

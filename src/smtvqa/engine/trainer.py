@@ -16,7 +16,8 @@ from smtvqa.engine.checkpoints import Place, restore_last, save_best, save_last
 from smtvqa.engine.gradients import Gradients
 from smtvqa.engine.inference import likeliest_answers
 from smtvqa.engine.optimizers import Optimizers
-from smtvqa.engine.run import CHECKPOINTS, Run, read_tensors
+from smtvqa.engine.run import CHECKPOINTS, Run
+from smtvqa.engine.tensor_files import read_tensors
 from smtvqa.engine.tensorboard import Metrics
 from smtvqa.errors import InputError
 from smtvqa.hardware import best_device, choose_precision, reuse_freed_memory
