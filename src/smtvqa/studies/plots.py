@@ -57,8 +57,9 @@ def _bars(plan: Plan, results: Results) -> Figure:
 
 def _curves(plan: Plan, results: Results) -> Figure:
     panels = {"val": "val_accuracy"} | {label: it.fingerprint for label, it in plan.tests.items()}
-    figure = Figure((2.2 + 4.6 * len(panels), 4.8), layout="constrained")
-    all_axes = figure.subplots(1, len(panels), sharey=True, squeeze=False)[0]
+    columns, rows = min(len(panels), 2), (len(panels) + 1) // 2
+    figure = Figure((2.2 + 4.6 * columns, 0.6 + 4 * rows), layout="constrained")
+    all_axes = [figure.add_subplot(rows, columns, n + 1) for n in range(len(panels))]
     for axes, (title, key) in zip(all_axes, panels.items(), strict=True):
         styles = zip(itertools.cycle(range(10)), itertools.cycle(_MARKERS), strict=False)
         for (name, own), (colour, marker) in zip(results.items(), styles, strict=False):
@@ -77,7 +78,7 @@ def _curves(plan: Plan, results: Results) -> Figure:
                     markersize=3,
                     label=name,
                 )
-        axes.set(title=title, xlabel="Minutes of training", xlim=(0, None))
+        axes.set(title=title, xlabel="Minutes of training", xlim=(0, None), ylim=(0, 102))
         axes.grid(alpha=0.3)
     all_axes[0].set_ylabel(f"Accuracy on a sample, % (input: {_input(results)})")
     title = "Dashed: trained on programs\nDotted: reads true programs"

@@ -103,7 +103,7 @@ def _require_sense(
 def _named(tests: Sequence[str | PathLike[str]]) -> dict[str, str]:
     """By their last names, if those tell them apart."""
     paths = list(dict.fromkeys(fspath(it) for it in tests))
-    names = [Path(path).resolve().stem for path in paths]
+    names = [it.name if it.is_dir() else it.stem for it in (Path(path).resolve() for path in paths)]
     return dict(zip(names if len(set(names)) == len(names) else paths, paths, strict=True))
 
 
