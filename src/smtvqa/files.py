@@ -91,7 +91,7 @@ def write_file(path: Path, content: bytes) -> None:
 @contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
     """Replace `path` in one step, so that a failure leaves the old file as it was."""
-    partial = path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
+    partial = _partial_beside(path)
     try:
         with partial.open("xb") as file:
             yield file
@@ -103,6 +103,10 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
         raise
     finally:
         partial.unlink(missing_ok=True)
+
+
+def _partial_beside(path: Path) -> Path:
+    return path.with_name(f".{path.name}.{uuid.uuid4().hex[:8]}.partial")
 
 
 def remove_partial_files(folder: Path) -> None:
@@ -122,7 +126,7 @@ def new_folder(folder: Path) -> Iterator[Path]:
     """Yield a scratch folder, whose content moves to `folder` if the block succeeds."""
     require_unused(folder)
     folder = folder.resolve()
-    scratch = folder.with_name(f".{folder.name}.{uuid.uuid4().hex[:8]}.partial")
+    scratch = _partial_beside(folder)
     scratch.mkdir(parents=True)
     try:
         yield scratch
@@ -139,7 +143,7 @@ def new_folder(folder: Path) -> Iterator[Path]:
 @contextmanager
 def cache_entry(folder: Path) -> Iterator[Path]:
     """Like `new_folder`, where another process may finish the same entry first."""
-    scratch = folder.with_name(f".{folder.name}.{uuid.uuid4().hex[:8]}.partial")
+    scratch = _partial_beside(folder)
     scratch.mkdir(parents=True)
     try:
         yield scratch

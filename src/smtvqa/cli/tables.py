@@ -44,7 +44,6 @@ def print_table(
 
 
 def print_scores(result: "Scores") -> None:
-    whole = f"mean of {len(result.sets)} tests" if result.is_mean_of_sets else "all questions"
     groups = {"set": result.sets, "type": result.types, **result.breakdowns}
     if len(result.sets) == 1 and not result.is_mean_of_sets:
         del groups["set"]
@@ -55,7 +54,7 @@ def print_scores(result: "Scores") -> None:
         for label, scores in groups.items()
     ]
     header = ("", "accuracy", "95% interval", "correct", "total")
-    print_table(header, [_score_row(whole, result)], *sections)
+    print_table(header, [_score_row(result.scope, result)], *sections)
     print(f"\nThe {result.split!r} split, scored by {result.scoring}.")
     for name, value in result.measures.items():
         print(

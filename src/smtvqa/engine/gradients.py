@@ -49,9 +49,8 @@ class Gradients:
             with self._losses.no_sync() if is_held else nullcontext():  # type: ignore[operator]
                 losses = self._losses_of(part)
                 stacked = part.share * torch.stack(list(losses.values()))
-                (
-                    team.size() * stacked.sum()
-                ).backward()  # Eq. 9. DDP takes a mean, and we want a sum
+                # Eq. 9. DDP takes a mean over the processes, and we want a sum.
+                (team.size() * stacked.sum()).backward()
             sums = sums + stacked.detach()
         return dict(zip(losses, team.total(sums), strict=True))
 

@@ -51,9 +51,8 @@ class Optimizers:
             weights = part.param_groups[0]["params"]
             for place, state in states[kind].items():
                 wanted = dict.fromkeys(_STATE[kind], weights[place].shape)
-                if {name: it.shape for name, it in state.items() if name != "step"} != wanted or (
-                    "step" in state
-                ) != (kind == "adam"):
+                shapes = {name: it.shape for name, it in state.items() if name != "step"}
+                if shapes != wanted or ("step" in state) != (kind == "adam"):
                     raise ValueError(f"the state of {kind} for weight {place} does not fit it")
             part.load_state_dict({**part.state_dict(), "state": states[kind]})
 

@@ -28,9 +28,8 @@ def marks_of(exam: Exam) -> dict[int, float]:
 
 def _groups(exam: Exam) -> dict[str, dict[str, Score]]:
     result = exam.evaluation
-    whole = f"mean of {len(result.sets)} tests" if result.is_mean_of_sets else "all questions"
     return {
-        "Overall": {whole: result},
+        "Overall": {result.scope: result},
         "Test": result.sets,
         "Question type": result.types,
         "Length": _by_length(exam),

@@ -77,11 +77,13 @@ def learned_by(exam: Exam, model: Model) -> Learned:
                     uses[word].append(use)
 
     names = run.attributes_from(data.provenance.extractor)
+    selective = _selective(uses)
     objects = {
-        row: seen_objects(data.regions.of_picture(data.image_rows[row]), names) for row in rows
+        row: seen_objects(data.regions.of_picture(data.image_rows[row]), names)
+        for row in {use.row for own in selective.values() for use in own}
     }
     attributes = [(name, value) for name, values in names.items() for value in values]
-    found = [_learned_word(exam, *it, objects) for it in _selective(uses).items()]
+    found = [_learned_word(exam, *it, objects) for it in selective.items()]
     found.sort(key=lambda it: (_best_attribute(it, attributes), it.text))
     return Learned(len(rows), attributes, found, _choices(steps, model.module_names))
 

@@ -9,21 +9,20 @@ from PIL import Image
 
 from smtvqa.engine.evaluation import Exam
 from smtvqa.errors import InputError
+from smtvqa.explaining.drawing import LONGEST_SIDE
 from smtvqa.explaining.explanation import Explanation, explanation_of
 from smtvqa.models import Model
 from smtvqa.reports.accuracy import marks_of
 from smtvqa.vision.images import load_image
 
 CONFUSIONS, GALLERY = 10, 8
-_PICTURE_SIDE = 640
+Confusion = tuple[str, str | None]  # the true answer, and the given one
 
 
 @dataclass(frozen=True)
 class Mistakes:
     count: int
-    confusions: list[
-        tuple[tuple[str, str | None], int]
-    ]  # the true answer, the given one, how often
+    confusions: list[tuple[Confusion, int]]
     gallery: list[tuple[str, Explanation]]  # each after its true answer
 
 
@@ -57,7 +56,7 @@ def pictures_of(exam: Exam, rows: Iterable[int]) -> dict[int, Image.Image]:
             pictures[image] = load_image(path)
         except InputError:  # the run read scenes or features, so its score does not rest on this
             continue
-        pictures[image].thumbnail((_PICTURE_SIDE, _PICTURE_SIDE))
+        pictures[image].thumbnail((LONGEST_SIDE, LONGEST_SIDE))
     return {row: pictures[image] for row, image in images.items() if image in pictures}
 
 

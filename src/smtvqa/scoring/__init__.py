@@ -28,6 +28,11 @@ class Scores(Score):
     is_mean_of_sets: bool
     split: str
 
+    @property
+    def scope(self) -> str:
+        """What `accuracy` covers, in words."""
+        return f"mean of {len(self.sets)} tests" if self.is_mean_of_sets else "all questions"
+
     @classmethod
     def of_answers(
         cls,
