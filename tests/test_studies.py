@@ -12,7 +12,7 @@ from smtvqa import InputError
 from smtvqa.engine.trainer import Trainer
 from smtvqa.schema import CLOSURE_TESTS
 from smtvqa.settings import parse_variation
-from smtvqa.studies import budget, job, running, scheduling
+from smtvqa.studies import budget, job, measuring, running, scheduling
 from smtvqa.studies.rows import STUDIES, rows_of
 
 SMALL = {"width": 8, "batch_size": 8, "validations": 2}
@@ -94,8 +94,18 @@ def test_a_study_reports_what_its_runs_score_and_never_repeats_one(world, closur
     assert maps.keys() == CLOSURE_TESTS.keys()
     assert all(sum(layer) == pytest.approx(1, abs=0.002) for it in maps.values() for layer in it)
 
+    assert 50 < float(row["selectivity on =closure_$1 mean"]) <= 100
+
     with pytest.raises(InputError, match="steps was 4 and is now 5"):
         smtvqa.study("table2", **options | {"steps": 5})
+
+
+def test_selectivity_tells_choosing_from_mixing_where_mean_weights_do_not():
+    mixing = torch.tensor([[[0.5, 0.5], [0.5, 0.5]], [[0.5, 0.5], [0.0, 0.0]]])
+    choosing = torch.tensor([[[1.0, 0.0], [0.5, 0.5]], [[0.0, 1.0], [0.0, 0.0]]])
+    assert measuring.mean_weights(mixing) == measuring.mean_weights(choosing) == [[0.5, 0.5]] * 2
+    assert measuring.selectivity([mixing]) == 50
+    assert measuring.selectivity([choosing]) == pytest.approx(250 / 3)
 
 
 def test_a_stopped_study_resumes_and_its_tests_change_no_weight(

@@ -131,13 +131,11 @@ class Run:
         try:
             rows = [json.loads(line) for line in path.read_bytes().splitlines()]
             return [
-                {
-                    name: float(it[name])
-                    for name in (*it, "step", "seconds", "val_accuracy", "answer_loss")
-                }
+                {name: float(it[name]) for name in (*it, "seconds", "val_accuracy", "answer_loss")}
+                | {"step": int(it["step"])}
                 for it in rows
             ]
-        except (KeyError, RecursionError, TypeError, ValueError) as error:
+        except (KeyError, OverflowError, RecursionError, TypeError, ValueError) as error:
             raise InputError(f"{path} is damaged ({error!r})") from error
 
     def shortfall(self) -> str | None:

@@ -17,7 +17,7 @@ from smtvqa.data.source import Source
 from smtvqa.data.training_splits import training_splits
 from smtvqa.engine.evaluation import evaluate
 from smtvqa.engine.needs import supervision
-from smtvqa.engine.run import ABOUT, METRICS, Run
+from smtvqa.engine.run import ABOUT, Run
 from smtvqa.engine.split_choice import HELD_BACK
 from smtvqa.engine.training import train
 from smtvqa.errors import InputError
@@ -56,7 +56,7 @@ def carry_out(plan: Plan, row: Row, seed: int) -> None:
         run.load_model(),
     )
     earlier = read_json(path)["tests"] if path.exists() else {}
-    curve = [json.loads(line) for line in (folder / METRICS).read_bytes().splitlines()]
+    curve = run.metrics() or []
     for point in curve:
         core_seconds = point.pop("core_seconds")
         point["seconds"] = core_seconds if counts_core_time() else point["seconds"]

@@ -1,11 +1,13 @@
 """A study's tests: a sample of each while a run trains, and all of it at the end."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
 
 from smtvqa.data.split import Split
 from smtvqa.engine.inference import BATCH_SIZE, likeliest_answers
@@ -44,14 +46,16 @@ class Tests:
                     ("set", scores.sets) if len(scores.sets) > 1 else ("template", scores.templates)
                 )
                 groups = np.array(data.column(column))
+                weights = {
+                    name: _module_weights(run, model, data.take(groups == name))
+                    for name in parts
+                    if run.recipe.model_name == "smt"
+                }
                 found[test.fingerprint] = {
                     "accuracy": scores.accuracy,
                     "parts": {name: it.accuracy for name, it in parts.items()},
-                    "module_weights": {
-                        name: _mean_module_weights(run, model, data.take(groups == name))
-                        for name in parts
-                        if run.recipe.model_name == "smt"
-                    },
+                    "module_weights": {name: mean_weights(it) for name, it in weights.items()},
+                    "selectivity": selectivity(weights.values()) if weights else None,
                 }
         return found
 
@@ -75,15 +79,25 @@ def _scores(run: Run, model: Model, data: Split, is_mean: bool) -> Scores:
 
 
 @torch.no_grad()
-def _mean_module_weights(run: Run, model: Model, data: Split) -> list[list[float]]:
-    """For each layer, over the questions that ran it (the paper's Fig. 4)."""
+def _module_weights(run: Run, model: Model, data: Split) -> Tensor:
+    """As (questions, layers, modules), with zeros in the layers that a question did not run."""
     encoded, device = run.encode(data), next(model.parameters()).device
     rows = np.arange(min(len(data), SAMPLE))
-    sums = [
-        model(encoded.batch(rows[start : start + BATCH_SIZE]).to(device)).module_weights_BLM.sum(
-            dim=0
-        )
-        for start in range(0, len(rows), BATCH_SIZE)
-    ]
-    sums_LM = torch.nn.utils.rnn.pad_sequence(sums).sum(dim=1).double()
+    batches = (encoded.batch(rows[it : it + BATCH_SIZE]) for it in range(0, len(rows), BATCH_SIZE))
+    each_LM = [own for it in batches for own in model(it.to(device)).module_weights_BLM]
+    return pad_sequence(each_LM, batch_first=True).double()
+
+
+def mean_weights(weights_BLM: Tensor) -> list[list[float]]:
+    """For each layer, over the questions that ran it (the paper's Fig. 4)."""
+    sums_LM = weights_BLM.sum(dim=0)
     return (sums_LM / sums_LM.sum(dim=1, keepdim=True)).round(decimals=3).tolist()
+
+
+def selectivity(all_weights_BLM: Collection[Tensor]) -> float:
+    """The share of a layer's weight that its heaviest module has, in percent.
+
+    Mean weights look even both when every layer mixes and when questions choose differently.
+    """
+    heaviest = sum(float(it.amax(dim=2).sum()) for it in all_weights_BLM)
+    return 100 * heaviest / sum(float(it.sum()) for it in all_weights_BLM)

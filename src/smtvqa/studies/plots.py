@@ -1,6 +1,5 @@
 """A study's plots."""
 
-import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -9,13 +8,16 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from smtvqa.files import replacing
+from smtvqa.schema import CLOSURE_TESTS
 from smtvqa.studies.plan import Plan
 from smtvqa.studies.rows import Row
 from smtvqa.studies.tables import accuracies
 
 Results = Mapping[str, Sequence[Mapping[str, Any]]]  # by the row's name
 _LINES = {"answers": "-", "answers; programs": "--"}  # dotted with programs at test time
-_MARKERS = "os^"
+_MARKERS, _MOST_MAPS = "os^", 12
+_SHADES = matplotlib.color_sequences["tab20"]
+_COLOURS = _SHADES[::2] + _SHADES[1::2]  # the dark ones first
 
 
 def write_plots(name: str, plan: Plan, rows: Sequence[Row]) -> None:
@@ -61,8 +63,7 @@ def _curves(plan: Plan, results: Results) -> Figure:
     figure = Figure((2.2 + 4.6 * columns, 0.6 + 4 * rows), layout="constrained")
     all_axes = [figure.add_subplot(rows, columns, n + 1) for n in range(len(panels))]
     for axes, (title, key) in zip(all_axes, panels.items(), strict=True):
-        styles = zip(itertools.cycle(range(10)), itertools.cycle(_MARKERS), strict=False)
-        for (name, own), (colour, marker) in zip(results.items(), styles, strict=False):
+        for number, (name, own) in enumerate(results.items()):
             curves = [
                 [(it["seconds"] / 60, it[key]) for it in run["curve"]]
                 for run in own
@@ -72,21 +73,22 @@ def _curves(plan: Plan, results: Results) -> Figure:
                 line = _LINES.get(own[0]["supervision"], ":")
                 axes.plot(
                     *np.mean(curves, axis=0).T,
-                    color=f"C{colour}",
+                    color=_COLOURS[number % len(_COLOURS)],
                     linestyle=line,
-                    marker=marker,
+                    marker=_MARKERS[number % len(_MARKERS)],
                     markersize=3,
                     label=name,
                 )
         axes.set(title=title, xlabel="Minutes of training", xlim=(0, None), ylim=(0, 102))
         axes.grid(alpha=0.3)
     all_axes[0].set_ylabel(f"Accuracy on a sample, % (input: {_input(results)})")
-    title = "Dashed: trained on programs\nDotted: reads true programs"
+    has_programs = any(own[0]["supervision"] != "answers" for own in results.values())
+    lines = "Dashed: trained on programs\nDotted: reads true programs" if has_programs else None
     figure.legend(
         *all_axes[0].get_legend_handles_labels(),
         loc="outside right center",
         frameon=False,
-        title=title,
+        title=lines,
         title_fontsize="small",
     )
     return figure
@@ -101,7 +103,8 @@ def _module_maps(plan: Plan, results: Results) -> Figure | None:
     usable = [own for own in scored if all(it and it["module_weights"] for it in own.values())]
     if not usable:
         return None
-    parts = list(next(iter(usable[0].values()))["module_weights"])[:12]
+    found = next(iter(usable[0].values()))["module_weights"]
+    parts = [it for it in dict.fromkeys([*CLOSURE_TESTS, *found]) if it in found][:_MOST_MAPS]
     figure = Figure((1.5 + 1.6 * len(parts), 0.6 + 3.2 * len(results)), layout="constrained")
     grid = figure.subplots(len(results), len(parts), squeeze=False)
     for row, (name, scores) in zip(grid, usable[0].items(), strict=True):

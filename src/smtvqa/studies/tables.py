@@ -18,6 +18,7 @@ _NOT_LIKE_FOR_LIKE = (
     "Published figures are of full-size models on CLEVR's pictures and official questions. "
     "They are not like for like with ours."
 )
+_SELECTIVITY = "Selectivity is the percentage of a layer's weight that its heaviest module has."
 _LATEX = {
     "\\": r"\textbackslash{}",
     "~": r"\textasciitilde{}",
@@ -31,6 +32,8 @@ def write_tables(
     name: str, plan: Plan, rows: Sequence[Row], about: str, left_out: Mapping[str, str]
 ) -> Path:
     cells = [_cells(row, plan) for row in rows]
+    if all(row.recipe.model_name == "smt" for row in rows):
+        cells = [own | _selectivities(row, plan) for row, own in zip(rows, cells, strict=True)]
     columns = [
         it
         for it in dict.fromkeys(key for own in cells for key in own)
@@ -58,6 +61,7 @@ def write_tables(
     notes = [
         f"Accuracy in percent, as mean ± standard deviation over runs. Trained on {about}. "
         f"Each run had {budget}, and its checkpoint was chosen on val alone.",
+        *[_SELECTIVITY] * any(it.startswith("selectivity") for it in columns),
         *[_NOT_LIKE_FOR_LIKE] * any(row.published for row in rows),
         *(f"{row} was left out: {reason}." for row, reason in left_out.items()),
     ]
@@ -107,6 +111,21 @@ def _cells(row: Row, plan: Plan) -> dict[str, Cell]:
             for part in filter(scored[0]["parts"].__contains__, CLOSURE_TESTS):
                 cells[f"test {label} {part}"] = Spread.of([it["parts"][part] for it in scored])
     return cells | {f"published {key}": figure for key, figure in row.published.items()}
+
+
+def _selectivities(row: Row, plan: Plan) -> dict[str, Cell]:
+    results = plan.results(row)
+    found = {
+        label: [
+            it["selectivity"] for it in _scored(results, test.fingerprint) if "selectivity" in it
+        ]
+        for label, test in plan.tests.items()
+    }
+    return {
+        f"selectivity on {label}": Spread.of(values)
+        for label, values in found.items()
+        if len(values) == len(results) > 0
+    }
 
 
 def _text(cell: Cell) -> str:
