@@ -8,6 +8,9 @@ import math
 import torch
 import torch.nn.functional as F
 
+from smtvqa.models.parts.oracle import ARGUMENTS
+from smtvqa.programs.tokens import FUNCTION_NAMES, program_of
+
 BOS, EOS, BOI, EOI = range(4)
 
 
@@ -36,17 +39,27 @@ def _question(model, batch, b):
         regions.features(batch.features_BNF[b, real_regions]) + regions.box(r)
     )  # Eq. 2
 
-    Q = model.words.token.weight[batch.tokens_BW[b, real_words]] + model.words.place.weight[:W]
-    if settings.parsing:
-        Q = Q + model.words.tag.weight[batch.tags_BW[b, real_words]]
-    Q = model.words.norm(Q)  # Eq. 3
+    if settings.oracle == "none":
+        rows = _rows_of_the_head_matrix(settings, batch, b, real_words)
+    else:
+        functions, arguments = _true_steps(settings, batch.programs[b])
+        rows = [torch.ones(W, dtype=torch.bool)] * len(functions)
+    if settings.oracle == "program":
+        Q, rows = model.words(torch.tensor(arguments)), torch.eye(len(rows), dtype=torch.bool)
+    else:
+        Q = model.words.token.weight[batch.tokens_BW[b, real_words]] + model.words.place.weight[:W]
+        if settings.parsing:
+            Q = Q + model.words.tag.weight[batch.tags_BW[b, real_words]]
+        Q = model.words.norm(Q)  # Eq. 3
 
     E = model.visual.special.weight
     S = torch.cat([E[[BOS]], Q, E[[EOS]], E[[BOI]], V, E[[EOI]]])  # Eq. 4
-    word_places, region_places = slice(1, 1 + W), slice(W + 3, W + 3 + N)
+    word_places, region_places = slice(1, 1 + len(Q)), slice(len(Q) + 3, len(Q) + 3 + N)
 
     weights = []
-    for shown in _rows_of_the_head_matrix(settings, batch, b, real_words):
+    for layer, shown in enumerate(rows):
+        if settings.oracle == "program":  # Fig. 3(b)
+            S = torch.cat([S[:1], Q, S[word_places.stop :]])
         visible = torch.ones(len(S), dtype=torch.bool)
         visible[word_places] = shown
         if settings.word_gate and shown.any():
@@ -64,9 +77,11 @@ def _question(model, batch, b):
                     leaning = model.offsets.sides[m * settings.heads + h]
                     bias[h, region_places, region_places] = sides @ leaning
             outputs.append(_transformer(model.bank, m, S, visible, bias))  # Eq. 1
-        w = torch.cat([model.controller(S_m[0].detach()) for S_m in outputs]).softmax(
-            dim=0
-        )  # Eq. 5
+        if settings.oracle == "none":
+            scores = torch.cat([model.controller(S_m[0].detach()) for S_m in outputs])
+        else:
+            scores = model.controller(model.functions.weight[functions[layer]])  # Fig. 3(a)
+        w = scores.softmax(dim=0)  # Eq. 5
         S = sum(w_m * S_m for w_m, S_m in zip(w, outputs, strict=True))  # Eq. 1
         weights.append(w)
     return model.head(S[0]), torch.stack(weights)  # Eq. 6
@@ -81,6 +96,16 @@ def _rows_of_the_head_matrix(settings, batch, b, real_words):
         rows.reverse()
     padding = settings.closing_layers if settings.own_depth else settings.layers - len(rows)
     return rows + [nothing] * padding
+
+
+def _true_steps(settings, tokens):
+    functions, arguments = [], []
+    for function, _, values in program_of(tokens):
+        named = [it for it in ("color", "shape", "size", "material") if function.endswith(it)]
+        functions.append(FUNCTION_NAMES.index(function))
+        arguments.append(ARGUMENTS.index([*values, *named, ""][0]))
+    padding = settings.closing_layers if settings.own_depth else settings.layers - len(functions)
+    return functions + [len(FUNCTION_NAMES)] * padding, arguments + [len(ARGUMENTS)] * padding
 
 
 def _transformer(bank, m, S, visible, bias):

@@ -111,7 +111,7 @@ def test_a_model_on_true_programs_never_reads_the_question(built, preset):
 
 
 def test_the_function_oracle_chooses_modules_by_the_function_alone(built):
-    model, batch = built("smt-gt-function", range(4))
+    model, batch = built("smt-gt-function-paper", range(4), width=12, heads=2)
     weights_BLM, by_function = model(batch).module_weights_BLM, {}
     assert weights_BLM.shape[1] == 26
     for program, weights_LM in zip(batch.programs, weights_BLM, strict=True):

@@ -16,7 +16,7 @@ CPU_AIDS = {"own_depth": True, "last_phrase_first": True, "word_gate": True, "of
 
 @pytest.fixture(scope="module")
 def batch(train_split, vocabulary):
-    return EncodedSplit(train_split, vocabulary, "heads").batch(np.arange(0, 200, 41))
+    return EncodedSplit(train_split, vocabulary, "heads", True).batch(np.arange(0, 200, 41))
 
 
 def build(vocabulary, **changes):
@@ -35,8 +35,15 @@ def grad(loss, weights):
 @pytest.mark.parametrize("attention", [blocks.plain_attention, blocks.fused_attention])
 @pytest.mark.parametrize(
     "changes",
-    [{}, {"layers": 2}, {"parsing": False, "layers": 3}, CPU_AIDS],
-    ids=["paper", "more phrases than layers", "no parsing", "CPU aids"],
+    [
+        pytest.param({}, id="paper"),
+        pytest.param({"layers": 2}, id="more phrases than layers"),
+        pytest.param({"parsing": False, "layers": 3}, id="no parsing"),
+        pytest.param(CPU_AIDS, id="CPU aids"),
+        pytest.param({"parsing": False, "oracle": "function"}, id="true function"),
+        pytest.param({"parsing": False, "oracle": "program"}, id="true program"),
+        pytest.param({"parsing": False, "oracle": "program"} | CPU_AIDS, id="true program, aids"),
+    ],
 )
 def test_fast_path_equals_the_plain_loop(vocabulary, batch, changes, attention, monkeypatch):
     monkeypatch.setattr(blocks, "plain_attention", attention)

@@ -16,8 +16,9 @@ from smtvqa.errors import InputError
 from smtvqa.models.base import Model, Need
 from smtvqa.models.blocks import Blocks, hiding, linear, mlp
 from smtvqa.models.embeddings import VisualTokens, WordEmbedding, embedding
+from smtvqa.models.parts import oracle
 from smtvqa.models.shortcuts import OffsetBias, ShortcutSettings, WordGate, resized
-from smtvqa.programs.tokens import ARGUMENTS, FUNCTION_NAMES, nodes_of
+from smtvqa.programs.tokens import FUNCTION_NAMES
 from smtvqa.settings import MOST_REPEATS, setting
 
 
@@ -67,7 +68,9 @@ class SMT(Model):
         self.module_names = tuple(f"module {number + 1}" for number in range(settings.modules))
         self.words: nn.Module
         if settings.oracle == "program":  # the last row is PAD
-            self.words = nn.Sequential(embedding(len(ARGUMENTS) + 1, settings), nn.LayerNorm(width))
+            self.words = nn.Sequential(
+                embedding(len(oracle.ARGUMENTS) + 1, settings), nn.LayerNorm(width)
+            )
         else:
             self.words = WordEmbedding(settings, sizes, with_tags=settings.parsing)
         self.visual = VisualTokens(settings, sizes)
@@ -104,15 +107,16 @@ class SMT(Model):
         words_BWD = _pick(words_BWD, words.order_BW)
         first_tokens, log_weights = [], []
         layers = shown_BLW.shape[1]
+        are_words_state = self.settings.oracle != "program"  # an argument enters at its own layer
         for layer in range(layers):
             if gated:
                 visual_BTD = visual_BTD + gated[layer]
             phrase_BP, phrase_pad_BP = words.phrase(layer)
             keys_BKD = torch.cat([visual_BTD, _pick(words_BWD, phrase_BP)], dim=1)
             # Nothing reads a word after its last phrase, or any token but BOS after the last layer.
-            words_BWD = words_BWD[:, : words.needed_after[layer]]
+            carried = words.needed_after[layer] if are_words_state else 0
             visual_count = visual_BTD.shape[1] if layer < layers - 1 else 1
-            queries_BTD = torch.cat([visual_BTD[:, :visual_count], words_BWD], dim=1)
+            queries_BTD = torch.cat([visual_BTD[:, :visual_count], words_BWD[:, :carried]], dim=1)
 
             bias = hiding(torch.cat([visual_pad_BT, phrase_pad_BP], dim=1))
             if offsets_BHTT is not None:
@@ -120,7 +124,8 @@ class SMT(Model):
             state_BTD, log_weights_BM = self._layer(
                 queries_BTD, keys_BKD, bias, told_LMB[layer] if told_LMB else None
             )
-            visual_BTD, words_BWD = state_BTD.split([visual_count, words_BWD.shape[1]], dim=1)
+            visual_BTD, carried_BWD = state_BTD.split([visual_count, carried], dim=1)
+            words_BWD = carried_BWD if are_words_state else words_BWD
             first_tokens.append(visual_BTD[:, 0])
             log_weights.append(log_weights_BM)
 
@@ -134,7 +139,7 @@ class SMT(Model):
             losses["diversity"] = self.settings.diversity * diversity_loss(
                 weights_BLM, ran_BL1, self.pooled if self.training else None
             )
-        phrases_BLW = None if self.settings.oracle == "program" else shown_BLW
+        phrases_BLW = shown_BLW if are_words_state else None
         return Output(self.head(last_BD), losses, phrases_BLW, weights_BLM)  # Eq. 6
 
     def _layer(
@@ -168,23 +173,13 @@ class SMT(Model):
 
     def _oracle_plan(self, batch: Batch) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         """Fig. 3: the words, a layer for each step of the true program, and its function."""
-        assert batch.programs
-        settings, trees = self.settings, list(map(nodes_of, batch.programs))
-        depths = [
-            len(it) + settings.closing_layers
+        settings = self.settings
+        functions_BL, arguments_BL, depth_B = (
+            oracle.told(batch, closing=settings.closing_layers, fewest=1)
             if settings.own_depth
-            else max(len(it), settings.layers)
-            for it in trees
-        ]
-        steps = [
-            [(FUNCTION_NAMES.index(it.function), ARGUMENTS.index(it.argument)) for it in tree]
-            for tree in trees
-        ]
-        padded = [
-            it + [(len(FUNCTION_NAMES), len(ARGUMENTS))] * (max(depths) - len(it)) for it in steps
-        ]
-        functions_BL, arguments_BL = batch.tokens_BW.new_tensor(padded).unbind(2)
-        depth_B, (B, L) = batch.tokens_BW.new_tensor(depths), functions_BL.shape
+            else oracle.told(batch, closing=0, fewest=settings.layers)
+        )
+        B, L = functions_BL.shape
         if settings.oracle == "function":
             return (
                 self.words(batch),
