@@ -100,6 +100,15 @@ def test_a_study_reports_what_its_runs_score_and_never_repeats_one(world, closur
         smtvqa.study("table2", **options | {"steps": 5})
 
 
+def test_a_test_without_templates_is_one_part(world, val_questions, question_file, here, tmp_path):
+    kept = ("image_filename", "image_index", "question", "answer")
+    bare = question_file([{key: it[key] for key in kept} for it in val_questions[:20]])
+    options = {"steps": 1, "seeds": 1, "settings": SMALL, "tests": [bare]}
+    rows = table(smtvqa.study("figure4", data=world, out=tmp_path / "out", **options))
+    assert 50 < float(rows["SMT"]["selectivity on questions mean"]) <= 100
+    assert (tmp_path / "out" / "figure4-accuracy.png").exists()  # the maps took the bars' name
+
+
 def test_selectivity_tells_choosing_from_mixing_where_mean_weights_do_not():
     mixing = torch.tensor([[[0.5, 0.5], [0.5, 0.5]], [[0.5, 0.5], [0.0, 0.0]]])
     choosing = torch.tensor([[[1.0, 0.0], [0.5, 0.5]], [[0.0, 1.0], [0.0, 0.0]]])

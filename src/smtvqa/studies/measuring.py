@@ -42,18 +42,15 @@ class Tests:
             data, is_mean = self._open(test, run)
             with suppress(Lacking):
                 scores = _scores(run, model, data, is_mean)
-                column, parts = (
-                    ("set", scores.sets) if len(scores.sets) > 1 else ("template", scores.templates)
-                )
-                groups = np.array(data.column(column))
+                parts = _parts(data, scores)
                 weights = {
-                    name: _module_weights(run, model, data.take(groups == name))
-                    for name in parts
+                    name: _module_weights(run, model, own)
+                    for name, (own, _) in parts.items()
                     if run.recipe.model_name == "smt"
                 }
                 found[test.fingerprint] = {
                     "accuracy": scores.accuracy,
-                    "parts": {name: it.accuracy for name, it in parts.items()},
+                    "parts": {name: accuracy for name, (_, accuracy) in parts.items()},
                     "module_weights": {name: mean_weights(it) for name, it in weights.items()},
                     "selectivity": selectivity(weights.values()) if weights else None,
                 }
@@ -76,6 +73,14 @@ def _scores(run: Run, model: Model, data: Split, is_mean: bool) -> Scores:
     return Scores.of_answers(
         data.rule, data.questions, given, label=label, split="", is_mean_of_sets=is_mean
     )
+
+
+def _parts(data: Split, scores: Scores) -> dict[str, tuple[Split, float]]:
+    """The questions and the accuracy of each set, or else of each template, or else of all."""
+    column, parts = ("set", scores.sets) if len(scores.sets) > 1 else ("template", scores.templates)
+    groups = np.array(data.column(column))
+    found = {name: (data.take(groups == name), it.accuracy) for name, it in parts.items()}
+    return found or {"all": (data, scores.accuracy)}
 
 
 @torch.no_grad()

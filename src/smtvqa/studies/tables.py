@@ -117,7 +117,7 @@ def _selectivities(row: Row, plan: Plan) -> dict[str, Cell]:
     results = plan.results(row)
     found = {
         label: [
-            it["selectivity"] for it in _scored(results, test.fingerprint) if "selectivity" in it
+            it["selectivity"] for it in _scored(results, test.fingerprint) if it.get("selectivity")
         ]
         for label, test in plan.tests.items()
     }
