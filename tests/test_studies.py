@@ -85,7 +85,7 @@ def test_a_study_reports_what_its_runs_score_and_never_repeats_one(world, closur
     shutil.rmtree(tmp_path / "out" / "runs")
     assert table(smtvqa.study("table2", seeds=1, **options)) == table(path)
     smtvqa.study("figure4", seeds=1, **options)
-    assert here[6:] == [("Losses times 10", 0)]
+    assert here[6:] == [("Losses times 100", 0)]
     for name in ("table2", "table2-time", "figure4"):
         with Image.open(tmp_path / "out" / f"{name}.png") as picture:
             assert len(picture.convert("RGB").getcolors(1 << 20)) > 50

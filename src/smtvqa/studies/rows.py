@@ -13,7 +13,7 @@ from smtvqa.schema import CLOSURE_TESTS
 STUDIES = ("table1", "table2", "table3", "figure4", "sweep")
 SMT_PAPER, IPRM, OWN = "Kamata et al.", "Jaiswal et al.", "its authors"
 DEFAULT_SWEEP = ("modules", (1, 2, 4))
-_STRONGER = 10  # the paper does not give the weights of Fig. 4(b)
+_STRONGER = 100  # the paper does not give Fig. 4(b)'s weights, and at 10 the modules still mix
 
 
 @dataclass(frozen=True)
