@@ -1,63 +1,118 @@
 """Any picture, as upright 8-bit RGB. Every extractor gets its pictures from here."""
 
+import math
+import struct
 import warnings
+from io import BufferedReader
 from os import PathLike
+from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, UnidentifiedImageError
+from PIL.JpegImagePlugin import JpegImageFile
 from torch import Tensor
 
 from smtvqa.errors import InputError
+from smtvqa.vision.bit_depth import array_in_8_bits, image_in_8_bits
 
 Picture: TypeAlias = str | PathLike[str] | Image.Image | NDArray[Any]
 
 MOST_PIXELS = 120_000_000  # above a phone's 108 megapixels
+ENOUGH_PIXELS = 6_250_000  # more than any extractor takes. Up to four times this stays whole
 # Pillow reads more, but for some of those it starts other programs.
 FORMATS = ("PNG", "JPEG", "WEBP", "AVIF", "BMP", "GIF", "TIFF", "PPM")
+_TURNS: dict[object, Image.Transpose] = {  # by EXIF orientation
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
 
 
-def load_image(picture: Picture) -> Image.Image:
-    """From a path, a PIL image, or an array of shape (H, W), (H, W, 3) or (H, W, 4)."""
+def load_image(picture: Picture, enough_pixels: int = ENOUGH_PIXELS) -> Image.Image:
+    """From a path, a PIL image, or an array of shape (H, W), (H, W, 3) or (H, W, 4).
+
+    Its sides are divided by the largest whole number that leaves it about `enough_pixels`.
+    """
     is_path = isinstance(picture, str | PathLike)
     name = picture if is_path else getattr(picture, "filename", "") or "the picture"
     try:
-        if isinstance(picture, str | PathLike):
-            with (
-                warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning),
-                Image.open(picture, formats=FORMATS) as opened,
-            ):
-                return _upright_rgb(opened)
-        return _upright_rgb(picture if isinstance(picture, Image.Image) else _from_array(picture))
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", module="PIL")  # of large pictures, and odd metadata
+            if isinstance(picture, str | PathLike):
+                # Given a name, Pillow maps a gray TIFF into memory, and garbles a turned one.
+                with Path(picture).open("rb") as file, _open(file) as opened:
+                    opened.draft(None, _reduced_size(opened, enough_pixels))  # JPEG decodes small
+                    return _upright_rgb(opened, enough_pixels)
+            image = picture if isinstance(picture, Image.Image) else _from_array(picture)
+            return _upright_rgb(image, enough_pixels)
     except UnidentifiedImageError as error:
-        raise InputError(f"{name}: not a picture. These are read: {', '.join(FORMATS)}") from error
+        raise InputError(
+            f"{name}: not a picture, or a damaged one. These are read: {', '.join(FORMATS)}, HEIC"
+        ) from error
     except Image.DecompressionBombError as error:
         raise InputError(f"{name}: over the limit of {MOST_PIXELS:,} pixels") from error
     except InputError as error:
         raise InputError(f"{name}: {error}") from error
     except AssertionError as error:  # Pillow's way to say so
         raise InputError(f"{name}: the PIL image was closed before it was read") from error
-    except (OSError, SyntaxError, ValueError) as error:
-        cause = getattr(error, "strerror", None) or f"the picture is damaged ({error})"
+    except (EOFError, OSError, RuntimeError, SyntaxError, ValueError) as error:
+        cause = getattr(error, "strerror", None) or f"the picture is damaged ({str(error).strip()})"
         raise InputError(f"{name}: {cause}") from error
 
 
-def _upright_rgb(image: Image.Image) -> Image.Image:
+class _Jpeg(JpegImageFile):
+    def _read_dpi_from_exif(self) -> None:
+        """Pillow takes a JPEG for no picture if the tag of its resolution is odd."""
+
+
+def _open(file: BufferedReader) -> Image.Image:
+    if file.peek().startswith(b"\xff\xd8\xff"):
+        return _Jpeg(file)
+    try:
+        return Image.open(file, formats=FORMATS)
+    except UnidentifiedImageError:
+        # Only now, so that other pictures need neither it nor the time to load it.
+        import pi_heif  # type: ignore[import-untyped]
+
+        pi_heif.register_heif_opener()
+        return Image.open(file, formats=["HEIF"])
+
+
+def _reduced_size(image: Image.Image, enough_pixels: int) -> tuple[int, int]:
     if not 0 < image.width * image.height <= MOST_PIXELS:
         raise InputError(f"{image.width}x{image.height} is not 1 to {MOST_PIXELS:,} pixels")
-    image = ImageOps.exif_transpose(image)
-    if image.mode.startswith(("I", "F")):  # `convert` would clip these to white
-        array = np.nan_to_num(np.asarray(image))
-        # Modes I and F state no range, so they get the narrowest usual one that holds them.
-        whites = {"F": (1, 255), "I": (255,)}.get(image.mode, ())
-        white = next((each for each in whites if array.max() <= each), 65535)
-        image = Image.fromarray((array * (255 / white)).round().clip(0, 255).astype(np.uint8))
-    elif image.mode == "La":
+    divisor = max(1, math.isqrt(image.width * image.height // enough_pixels))
+    return max(1, image.width // divisor), max(1, image.height // divisor)
+
+
+def _upright_rgb(stored: Image.Image, enough_pixels: int) -> Image.Image:
+    size = _reduced_size(stored, enough_pixels)
+    image = image_in_8_bits(stored)
+    if image.mode == "La":
         image = image.convert("LA")
-    if image.has_transparency_data:  # what lies under a clear pixel is arbitrary
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return image.convert("RGB")
+    if image.mode != (mode := "RGBA" if image.has_transparency_data else "RGB"):
+        image = image.convert(mode)
+    image = image.resize(size, Image.Resampling.BOX)
+    if mode == "RGBA":  # what lies under a clear pixel is arbitrary
+        image = Image.alpha_composite(Image.new("RGBA", size, "white"), image).convert("RGB")
+    image.info = {}  # or loading the result would turn it again
+    turn = _turn_of(stored)
+    return image if turn is None else image.transpose(turn)
+
+
+def _turn_of(image: Image.Image) -> Image.Transpose | None:
+    """Pillow's `exif_transpose` also writes all other tags anew, and fails on odd ones."""
+    image.load()  # a TIFF turns itself in this
+    try:
+        return _TURNS.get(image.getexif().get(ExifTags.Base.Orientation))
+    except (SyntaxError, ValueError, struct.error):  # viewers, too, show it as it is stored
+        return None
 
 
 def _from_array(picture: object) -> Image.Image:
@@ -68,12 +123,7 @@ def _from_array(picture: object) -> Image.Image:
         array = array[..., 0]
     if not array.size or array.ndim < 2 or array.shape[2:] not in ((), (3,), (4,)):
         raise InputError(f"the array's shape is {array.shape}, not (H, W), (H, W, 3) or (H, W, 4)")
-    white = 65535 if array.dtype == np.uint16 else 1 if array.dtype.kind in "fb" else 255
-    if array.dtype.kind not in "uifb" or not 0 <= array.min() <= array.max() <= white:
-        raise InputError(f"an array of {array.dtype} must hold values from 0 to {white}")
-    if array.dtype != np.uint8:
-        array = (array * np.float32(255 / white)).round().astype(np.uint8)
-    return Image.fromarray(array)
+    return Image.fromarray(array_in_8_bits(array))
 
 
 def resized(image: Image.Image, size: tuple[int, int]) -> NDArray[np.uint8]:
