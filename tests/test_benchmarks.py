@@ -1,4 +1,4 @@
-"""GQA, VQA, CoGenT and CLEVR-Humans, on miniatures in their published layouts."""
+"""The benchmarks, on miniatures that have every folder and file of their published trees."""
 
 import json
 import shutil
@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from feature_files import filled, gqa_h5
 from own_data import picture
+from PIL import Image
 from worlds import read
 
 import smtvqa
@@ -14,6 +15,7 @@ from smtvqa import InputError
 from smtvqa.data.sight import Sight
 from smtvqa.data.source import Source
 from smtvqa.engine.run import Run
+from smtvqa.schema import CLOSURE_TESTS
 
 
 def written(path, content):
@@ -55,7 +57,7 @@ def gqa_file(path, given):
 @pytest.fixture
 def gqa(tmp_path):
     folder = tmp_path / "gqa"
-    for name in ("train_balanced", "val_balanced"):
+    for name in ("train_balanced", "val_balanced", "val_all", "testdev_balanced", "testdev_all"):
         written(folder / "questions" / f"{name}_questions.json", GQA)
     for n, id in enumerate(("2", "3")):
         written(
@@ -69,14 +71,28 @@ def gqa(tmp_path):
         folder / "questions" / "submission_all_questions.json",
         hidden | {"9": hidden["2"] | {"imageId": "lost"}},
     )
-    for number, image in enumerate(("n7", "7", "8")):
+    for name in ("test_balanced", "test_all", "challenge_balanced", "challenge_all"):
+        written(folder / "questions" / f"{name}_questions.json", hidden)
+    (folder / "questions" / "readme.txt").write_text("About these files.")
+
+    def graph(hue, relations):
+        thing = {"name": "cup", "x": 20, "y": 10, "w": 40, "h": 40, "attributes": [hue]}
+        return {"width": 200, "height": 100, "objects": {"1": thing | {"relations": relations}}}
+
+    near = {"name": "near", "object": "1"}
+    graphs = {"n7": graph("red", [near]), "7": graph("red", {"0": near}), "8": graph("blue", [])}
+    choices = {id: {"valid": ["red", "blue"], "plausible": ["red"]} for id in GQA}
+    for split in ("train", "val"):
+        written(folder / "sceneGraphs" / f"{split}_sceneGraphs.json", graphs)
+        written(folder / "eval" / f"{split}_choices.json", choices)
+    (folder / "objects").mkdir()
+    gqa_h5(folder / "objects", {image: filled(n) for n, image in enumerate(graphs)})
+    for number, image in enumerate(graphs):
         picture(folder / "images" / f"{image}.jpg", number)
     return folder
 
 
 def test_gqas_measures_match_those_worked_by_hand(gqa, tmp_path):
-    choices = {id: {"valid": ["red", "blue"], "plausible": ["red"]} for id in GQA}
-    written(gqa / "val_choices.json", choices)
     result = smtvqa.score(gqa_file(tmp_path / "given.json", GIVEN.items()), gqa)
     assert (result.correct, result.total, result.split) == (3, 4, "val")
     assert {name: (it.correct, it.total) for name, it in result.types.items()} == {
@@ -115,9 +131,13 @@ def test_a_missing_or_repeated_gqa_id_is_refused(gqa, tmp_path, given, message):
 
 
 def test_gqa_goes_from_its_features_to_a_whole_submission(quick_train, gqa, tmp_path, cli):
-    assert sorted(Source(gqa).split_names) == ["submission", "train", "train_all", "val"]
-    features = gqa_h5(tmp_path, {image: filled(n) for n, image in enumerate(("n7", "7", "8"))})
-    assert smtvqa.prepare(gqa, features=features) == {"train": 5, "val": 5}
+    balanced, features = ("train", "val", "testdev", "test", "challenge"), gqa / "objects"
+    assert {*Source(gqa).split_names} == {
+        *balanced,
+        *(f"{it}_all" for it in balanced),
+        "submission",
+    }
+    assert smtvqa.prepare(gqa, features=features) == dict.fromkeys(balanced, 5)
     assert smtvqa.prepare(gqa, features=features, split="train_all") == {"train_all": 2}
     run = quick_train(tmp_path / "run", gqa, features=features).folder
 
@@ -139,14 +159,7 @@ def test_gqa_goes_from_its_features_to_a_whole_submission(quick_train, gqa, tmp_
 
 
 def test_gqas_scene_graphs_are_scenes(quick_train, gqa, tmp_path):
-    def graph(hue, relations):
-        thing = {"name": "cup", "x": 20, "y": 10, "w": 40, "h": 40, "attributes": [hue]}
-        return {"width": 200, "height": 100, "objects": {"1": thing | {"relations": relations}}}
-
-    near = {"name": "near", "object": "1"}
-    graphs = {"n7": graph("red", [near]), "7": graph("red", {"0": near}), "8": graph("blue", [])}
-    for split in ("train", "val"):
-        written(gqa / "sceneGraphs" / f"{split}_sceneGraphs.json", graphs)
+    graphs = json.loads((gqa / "sceneGraphs" / "val_sceneGraphs.json").read_text())
     regions = Source(gqa, Sight.of("scene")).split("val").regions
     assert regions.boxes[0] == pytest.approx([0.1, 0.1, 0.3, 0.5], abs=1e-3)
     assert np.array_equal(regions.features[0], regions.features[1])
@@ -180,11 +193,12 @@ def vqa(tmp_path):
         }
         for id, ten in reversed(TEN.items())
     ]
-    for subtype in ("train2014", "val2014", "test-dev2015"):
+    for subtype in ("train2014", "val2014", "test2015", "test-dev2015"):
         content = {"info": {}, "questions": questions, "data_subtype": subtype}
         written(folder / f"v2_OpenEnded_mscoco_{subtype}_questions.json", content)
         if "test" not in subtype:
             written(folder / f"v2_mscoco_{subtype}_annotations.json", {"annotations": annotations})
+            written(folder / f"v2_mscoco_{subtype}_complementary_pairs.json", [[11, 21]])
         for image in (1, 2):
             own = subtype.replace("-dev", "")
             picture(folder / own / f"COCO_{own}_{image:012d}.jpg", image)
@@ -310,16 +324,96 @@ def test_cogent_trains_and_validates_on_a_and_tests_on_b(quick_train, tmp_path):
     )
 
 
+def clevr_tree(folder, pictured, splits):
+    """Two scenes a split. Test splits have pictures and questions, but no answers or scenes."""
+    asked, scenes = (
+        json.loads((pictured / kind / f"CLEVR_val_{kind}.json").read_text())[kind]
+        for kind in ("questions", "scenes")
+    )
+    for place, split in enumerate(splits):
+        content = {"questions": [], "scenes": []}
+        (folder / "images" / split).mkdir(parents=True)
+        for index, scene in enumerate(scenes[2 * place : 2 * place + 2]):
+            old, new = scene["image_filename"], f"CLEVR_{split}_{index:06d}.png"
+            with Image.open(pictured / "images" / "val" / old) as image:
+                image.convert("RGBA").save(folder / "images" / split / new, compress_level=1)
+            own = {"split": split, "image_index": index, "image_filename": new}
+            content["scenes"].append(scene | own)
+            content["questions"] += [
+                {"question": it["question"]} | own if "test" in split else it | own
+                for it in asked
+                if it["image_filename"] == old
+            ][:2]
+        for kind in ["questions"] if "test" in split else content:
+            info = {"split": split, "version": "1.0"}
+            written(
+                folder / kind / f"CLEVR_{split}_{kind}.json", {"info": info, kind: content[kind]}
+            )
+    for name in ("README", "LICENSE", "COPYRIGHT"):
+        (folder / f"{name}.txt").write_text("About these files.")
+    return folder
+
+
+def questions_of(clevr, split):
+    path = clevr / "questions" / f"CLEVR_{split}_questions.json"
+    return json.loads(path.read_text())["questions"]
+
+
+@pytest.fixture(scope="module")
+def clevr(pictured, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("downloads") / "CLEVR_v1.0"
+    return clevr_tree(folder, pictured, ("train", "val", "test"))
+
+
+def test_clevr_trains_evaluates_and_ends_in_a_submission(quick_train, clevr, tmp_path):
+    assert smtvqa.prepare(clevr) == {"train": 4, "val": 4}
+    assert smtvqa.evaluate(quick_train(tmp_path / "run", clevr).folder, clevr).split == "val"
+    assert smtvqa.evaluate("clevr", clevr).correct == 4
+    smtvqa.predict("clevr", clevr, split="test", format="clevr", out=tmp_path / "test.txt")
+    lines = (tmp_path / "test.txt").read_text().split()
+    assert len(lines) == 4 and "unknown" not in lines
+
+
+@pytest.mark.parametrize(
+    ("option", "path"),
+    [
+        ("images", "images"),
+        ("images", "images/val"),
+        ("images", ""),
+        ("scenes", "scenes/CLEVR_val_scenes.json"),
+        ("scenes", ""),
+    ],
+)
+def test_every_part_of_closure_is_about_clevrs_val_pictures(clevr, tmp_path, option, path):
+    for test in CLOSURE_TESTS:
+        for part in ("val", "test", "baseline"):
+            written(tmp_path / f"{test}_{part}.json", {"questions": questions_of(clevr, "val")})
+    written(tmp_path / "vocab.json", {"question_token_to_idx": {}})
+    for split in (None, "val", "baseline"):
+        result = smtvqa.evaluate("clevr", tmp_path, split=split, **{option: clevr / path})
+        assert (result.split, result.correct, result.total) == (split or "test", 28, 28)
+
+
+def test_cogents_splits_each_find_their_own_pictures(pictured, tmp_path):
+    splits = ("trainA", "valA", "valB", "testA", "testB")
+    cogent = clevr_tree(tmp_path / "CLEVR_CoGenT_v1.0", pictured, splits)
+    assert smtvqa.prepare(cogent) == dict.fromkeys(splits[:3], 4)
+    assert smtvqa.prepare(cogent, features="clevr") == dict.fromkeys(splits, 4)
+    result = smtvqa.evaluate("clevr", cogent, images=cogent / "images")
+    assert (result.split, result.correct) == ("valB", 4)
+
+
 @pytest.mark.parametrize("name", ["CLEVR-Humans-{}.json", "CLEVR_humans_{}.json"])
-def test_clevr_humans_finds_clevrs_scenes(world, tmp_path, name):
-    for split in ("train", "val"):
-        asked = {
-            "image_filename": f"CLEVR_{split}_000001.png",
-            "image_index": 1,
-            "question": "hw many",
-            "answer": "2",
-        }
-        written(tmp_path / "humans" / name.format(split), {"info": {}, "questions": [asked] * 2})
-    assert smtvqa.prepare(tmp_path / "humans", scenes=world) == {"train": 2, "val": 2}
-    shutil.copytree(world, tmp_path / "CLEVR_v1.0")
-    assert smtvqa.prepare(tmp_path / "humans") == {"train": 2, "val": 2}
+def test_clevr_humans_finds_clevrs_scenes_and_pictures(clevr, tmp_path, name):
+    humans, splits = tmp_path / "CLEVR-Humans", ("train", "val", "test")
+    for split in splits:
+        asked = [
+            {key: it[key] for key in it.keys() - {"program", "question_index"}}
+            for it in questions_of(clevr, split)
+        ]
+        written(humans / name.format(split), {"info": {}, "questions": asked})
+    assert smtvqa.prepare(humans, scenes=clevr) == {"train": 4, "val": 4}
+    assert smtvqa.prepare(humans, images=clevr / "images") == dict.fromkeys(splits, 4)
+    shutil.copytree(clevr, tmp_path / "CLEVR_v1.0")
+    assert smtvqa.prepare(humans) == {"train": 4, "val": 4}
+    assert smtvqa.evaluate("clevr", humans).correct == 4

@@ -1,13 +1,18 @@
 """Finds the pictures that questions name."""
 
 import os
+import re
 import unicodedata
-from collections import defaultdict
-from collections.abc import Iterable
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
 from pathlib import Path, PurePosixPath
+from urllib.parse import unquote
 
 from smtvqa.errors import InputError
 from smtvqa.schema import PICTURE_SUFFIX, USUAL_SPLITS
+
+_WORD = re.compile(r"[a-z]+")
+_UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}-")  # which Label Studio gives to each file
 
 
 def find_pictures(
@@ -23,16 +28,22 @@ def find_pictures(
     subfolders = _folders_in(folder)
     if folder / "images" in subfolders:  # the whole of a data set's folder
         subfolders += _folders_in(folder / "images")
+    of_other_splits = []
     if any(USUAL_SPLITS.get(it.name.lower()) == split for it in subfolders):
-        # Names may restart in each split's folder.
-        subfolders = [it for it in subfolders if USUAL_SPLITS.get(it.name.lower(), split) == split]
+        of_other_splits = [
+            it for it in subfolders if USUAL_SPLITS.get(it.name.lower(), split) != split
+        ]
+        subfolders = [it for it in subfolders if it not in of_other_splits]
     listings, found = _Listings(), {}
     for name in names:
         path = PurePosixPath(name)
-        leaves = path.is_absolute() or ".." in path.parts
+        leaves = _leaves(name)
         if leaves and not may_leave:
             raise InputError(f"the picture {name!r} lies outside {folder}. Name it from there.")
-        below = [] if leaves else subfolders
+        # Names may restart in each split's folder, unless they name it, as CLEVR_val_0.png does.
+        words = _WORD.findall(name.lower())
+        named = [it for it in of_other_splits if it.name.lower() in words]
+        below = [] if leaves else subfolders + named
         paths = (
             _existing([folder], path)
             or _existing(below, path)
@@ -47,6 +58,32 @@ def find_pictures(
         if paths:
             found[name] = paths[0]
     return found
+
+
+def find_moved_pictures(folder: Path, names: Sequence[str]) -> dict[str, Path]:
+    """For paths from a labelling tool's own storage: by the longest end of each that is here."""
+    found = find_pictures(folder, [name for name in names if not _leaves(name)])
+    ends = {name: _ends_of(name) for name in names if name not in found}
+    moved: dict[str, Path] = {}
+    while tried := {name: it.pop(0) for name, it in ends.items() if it and name not in moved}:
+        paths = find_pictures(folder, tried.values())
+        for name, end in tried.items():
+            # The picture val/1.png is not train/1.png.
+            if end in paths and (_leaves(name) or paths[end].parents[end.count("/")] == folder):
+                moved[name] = paths[end]
+    claims = Counter([*found.values(), *moved.values()])
+    return found | {name: path for name, path in moved.items() if claims[path] == 1}
+
+
+def _ends_of(name: str) -> list[str]:
+    parts = [it for it in re.split(r"/|\?d=", name) if it not in ("", ".", "..")]
+    ends = ["/".join(parts[start:]) for start in range(len(parts))]
+    typed = [unquote(it).rpartition("/")[2] for it in parts[-1:]]
+    return ends + typed + [_UPLOAD_PREFIX.sub("", it) for it in typed]
+
+
+def _leaves(name: str) -> bool:
+    return name.startswith("/") or ".." in name.split("/")
 
 
 def _folders_in(folder: Path) -> list[Path]:
