@@ -72,10 +72,11 @@ def test_one_seed_gives_one_file_and_none_is_overwritten(tmp_path):
         smtvqa.train_detector(boxes, files[0])
 
 
-def test_cocos_boxes_follow_the_one_convention(tmp_path):
+@pytest.mark.parametrize("box", [[20, 10, 40, 40], [60, 50, -40, -40]])
+def test_cocos_boxes_follow_the_one_convention(tmp_path, box):
     content = labelled_folder(tmp_path, 1)
     content["images"][0] |= {"width": 200, "height": 100}
-    content["annotations"] = [content["annotations"][0] | {"bbox": [20, 10, 40, 40]}]
+    content["annotations"] = [content["annotations"][0] | {"bbox": box}]
     assert read_coco(written(tmp_path, content))[0].boxes_N4.tolist() == [[0.1, 0.1, 0.3, 0.5]]
 
 
@@ -97,6 +98,53 @@ def test_bad_labels_are_named_before_training(tmp_path, key, change, message):
     content[key][1] |= change
     with pytest.raises(InputError, match=message):
         smtvqa.train_detector(written(tmp_path, content), tmp_path / "out.safetensors")
+
+
+@pytest.mark.parametrize("box", [[20, 20, 0, 30], [0, 0, 0, 0], [20, 20, 0.3, 0.2], [], None])
+def test_an_empty_box_is_left_out_and_counted(tmp_path, capsys, box):
+    content = labelled_folder(tmp_path, 2)
+    content["annotations"][1]["bbox"] = box
+    assert [len(it.boxes_N4) for it in read_coco(written(tmp_path, content))] == [1, 2]
+    assert "leaving out 1 of 4 boxes as empty: annotations[1]" in capsys.readouterr().err
+
+
+def test_cvats_bookkeeping_is_no_class(tmp_path):
+    content = labelled_folder(tmp_path, 3)
+    for n, it in enumerate(content["annotations"]):
+        notes = {"track_id": n, "keyframe": n < 2, "occluded": n == 1, "outside": n == 5}
+        it["attributes"] |= notes | {"rotation": 0, "ripe": n > 2}
+    labelled = read_coco(written(tmp_path, content))
+    assert list(labels.attributes_in(labelled)) == ["category", "colour", "ripe"]
+    assert [len(it.boxes_N4) for it in labelled] == [2, 2, 1]
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        r"..\..\upload\4\{}.png",
+        r"C:\Users\me\media\{}.png",
+        "/data/upload/4/5f3a09bc-{}.png",
+        "/data/local-files/?d=trays%2F{}.png",
+        "images/4/{}.png",
+    ],
+)
+def test_label_studios_paths_are_found_by_name(tmp_path, name):
+    (folder := tmp_path / "trays").mkdir()
+    content = labelled_folder(folder, 2)
+    for image in content["images"]:
+        image["file_name"] = name.format(image["id"])
+    found = labels.read_labels(written(tmp_path, content), folder)
+    assert [it.path for it in found] == [folder / "0.png", folder / "1.png"]
+
+
+@pytest.mark.parametrize("names", [("../4/0.png", "../5/0.png"), ("train/0.png", "val/1.png")])
+def test_a_name_never_finds_the_picture_of_another_path(tmp_path, names):
+    (tmp_path / "train").mkdir()
+    content = labelled_folder(tmp_path / "train", 2)
+    for image, name in zip(content["images"], names, strict=True):
+        image["file_name"] = name
+    with pytest.raises(InputError, match=f"has no .*{names[1]}"):
+        labels.read_labels(written(tmp_path, content))
 
 
 def test_boxes_drawn_on_a_picture_that_lay_on_its_side_are_refused(tmp_path):

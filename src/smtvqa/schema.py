@@ -54,7 +54,9 @@ MAX_QUESTION_CHARACTERS = MAX_ANSWER_CHARACTERS = 1000
 MOST_REGIONS = 1000
 BOX_OVERHANG = 0.1  # how far beyond its picture a given box may reach, as a share of it
 
-PICTURE_SUFFIX = re.compile(r"\.(png|jpe?g|webp|avif|hei[cf]|hif|bmp|gif|tiff?|ppm)$", re.IGNORECASE)
+PICTURE_SUFFIX = re.compile(
+    r"\.(png|jpe?g|webp|avif|hei[cf]|hif|bmp|gif|tiff?|ppm)$", re.IGNORECASE
+)
 _TIGHT_MARK = re.compile(r"([;?!])(?=\w)")
 _NEEDLESS_POINT = re.compile(r"^(0|[1-9][0-9]*)\.0$")
 

@@ -6,12 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from smtvqa.errors import InputError
+from smtvqa.errors import InputError, first_few
 from smtvqa.files import read_json
-from smtvqa.readers.records import read_records
+from smtvqa.progress import say
+from smtvqa.readers.records import placed, read_records
 from smtvqa.schema import BOX_OVERHANG, LabelledImage, answer_text
 
 CATEGORY = "category"
+# What CVAT and Pascal VOC note about a box. None of it describes the object.
+_BOOKKEEPING = frozenset(
+    {"track_id", "keyframe", "occluded", "outside", "rotation", "z_order", "difficult", "truncated"}
+)
 
 
 def read_coco(path: Path) -> list[LabelledImage]:
@@ -26,10 +31,22 @@ def read_coco(path: Path) -> list[LabelledImage]:
 
     images, categories = by_id("images", _image), by_id("categories", lambda it: str(it["name"]))
     objects = read_records(content, "annotations", path, lambda it: _object(it, images, categories))
-    by_image = defaultdict(list)
-    for (image_id, box, described), record in zip(objects, content["annotations"], strict=True):
-        if not record.get("iscrowd"):  # a crowd is no one object
+    by_image, empty = defaultdict(list), []
+    for (place, record), (image_id, box, described) in zip(
+        placed(content["annotations"], "annotations"), objects, strict=True
+    ):
+        # A crowd is no one object, and CVAT keeps a box for one that has left the picture.
+        if record.get("iscrowd") or (record.get("attributes") or {}).get("outside") is True:
+            continue
+        if box:
             by_image[image_id].append((box, described))
+        else:
+            empty.append(place)
+    if empty:
+        say(
+            f"{path}: leaving out {len(empty):,} of {len(objects):,} boxes as empty: "
+            f"{first_few(empty)}"
+        )
     labelled = []
     for image_id, (name, size) in images.items():
         boxes_N4 = np.reshape([box for box, _ in by_image[image_id]], (-1, 4))
@@ -53,24 +70,34 @@ def _object(
     for kind, key, known in (("image", image_id, images), ("category", category_id, categories)):
         if key not in known:
             raise InputError(f"there is no {kind} with the id {key}")
-    if not (isinstance(box, list) and [type(x) in (int, float) for x in box] == [True] * 4):
-        raise InputError("'bbox' must be four numbers: x, y, width and height in pixels")
-    (x, y, width, height), (_, size) = box, images[image_id]
-    corners_4 = np.array([x, y, x + width, y + height]) / (size * 2)
-    if not (np.abs(corners_4 - 0.5) <= 0.5 + BOX_OVERHANG).all():
-        raise InputError(f"the box {box} leaves its picture. It is x, y, width, height")
-    corners_4 = corners_4.clip(0, 1)
-    if not ((corners_4[2:] - corners_4[:2]) * size >= 1).all():
-        raise InputError(f"the box {box} covers no pixel of its picture. It is x, y, width, height")
     given = record.get("attributes") or {}
     if not isinstance(given, dict):
         raise InputError('\'attributes\' must be a JSON object, such as {"color": "red"}')
     if CATEGORY in given:
         raise InputError(f"the attribute {CATEGORY!r} is taken by the category. Rename it")
-    # A fraction, such as a labelling tool's angle, is a measure and no class.
+    # A fraction is a measure and no class.
     named = {
         name: answer_text(it)
         for name, it in given.items()
-        if isinstance(it, str | int) and it != ""
+        if isinstance(it, str | int) and it != "" and name not in _BOOKKEEPING
     }
-    return image_id, corners_4.tolist(), named | {CATEGORY: categories[category_id]}
+    return image_id, _corners(box, images[image_id][1]), named | {CATEGORY: categories[category_id]}
+
+
+def _corners(box: Any, size: tuple[float, float]) -> list[float]:
+    """As shares of the picture. A box that covers no pixel has none."""
+    if box in ([], None):
+        return []
+    if not (isinstance(box, list) and [type(x) in (int, float) for x in box] == [True] * 4):
+        raise InputError("'bbox' must be four numbers: x, y, width and height in pixels")
+    x, y, width, height = box
+    if max(box) <= 1 and 0 < min(width, height) < 1:
+        raise InputError(f"the box {box} covers no pixel. It is in pixels, not in shares")
+    if not width or not height:
+        return []
+    # A box that was dragged up or to the left has a side below zero.
+    corners_22 = np.sort([[x, y], [x + width, y + height]], axis=0) / size
+    if not (np.abs(corners_22 - 0.5) <= 0.5 + BOX_OVERHANG).all():
+        raise InputError(f"the box {box} leaves its picture. It is x, y, width, height")
+    low_2, high_2 = corners_22.clip(0, 1)
+    return [*low_2, *high_2] if ((high_2 - low_2) * size >= 1).all() else []

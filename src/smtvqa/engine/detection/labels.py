@@ -10,7 +10,7 @@ from smtvqa.errors import InputError, first_few
 from smtvqa.progress import Progress, say
 from smtvqa.readers.clevr_scenes import read_scenes
 from smtvqa.readers.coco_boxes import read_coco
-from smtvqa.readers.picture_folder import find_pictures
+from smtvqa.readers.picture_folder import find_moved_pictures, find_pictures
 from smtvqa.schema import ATTRIBUTES, IMAGE_HEIGHT, IMAGE_WIDTH, LabelledImage, Scene
 from smtvqa.vision.detector.model import MOST_VALUES
 from smtvqa.vision.scene_features import scene_regions
@@ -23,10 +23,11 @@ def read_labels(path: Path, images: Path | None = None) -> list[LabelledImage]:
         return clevr_labels(path, "trainA" if is_cogent else "train")
     labelled, folder = read_coco(path), images or path.parent
     names = [image.path.as_posix() for image in labelled]
-    found = find_pictures(folder, names)
+    found = find_moved_pictures(folder, names)
     if missing := [name for name in names if name not in found]:
         raise InputError(
-            f"{path}: {folder} has no {first_few(missing)}. Name theirs with --images."
+            f"{path}: {folder} has no {first_few(missing)}. Name their folder with --images. "
+            "Pictures that share a name must each lie in a folder of the name that the path has."
         )
     return [replace(image, path=found[name]) for image, name in zip(labelled, names, strict=True)]
 
