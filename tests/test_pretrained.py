@@ -16,6 +16,7 @@ from smtvqa.data.source import Source
 from smtvqa.vision.boxes import overlaps
 from smtvqa.vision.choice import named_extractor
 from smtvqa.vision.images import load_image
+from smtvqa.vision.pretrained import detr
 from smtvqa.vision.pretrained.extractor import PretrainedExtractor
 
 
@@ -140,6 +141,26 @@ def test_a_missing_extra_gives_its_command(resnet, monkeypatch):
     monkeypatch.setitem(sys.modules, "transformers", None)
     with pytest.raises(InputError, match=r"-m pip install 'transformers[<>][^ ]*'$"):
         named_extractor(f"hf:{resnet}").regions([noise(8, 8)])
+
+
+@pytest.mark.parametrize(
+    "named",
+    [
+        {"backbone": "resnet50", "backbone_kwargs": {"in_chans": 3, "out_indices": [1, 2, 3, 4]}},
+        {"backbone": "microsoft/resnet-50", "use_timm_backbone": False},
+    ],
+)
+def test_a_detr_that_only_names_its_backbone_loads_offline(tmp_path, monkeypatch, named):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    monkeypatch.setitem(detr._DEPTHS, "50", [1] * 4)
+    monkeypatch.setattr("pretrained_models._RESNET", {"depths": [1] * 4})
+    folder = saved_model(tmp_path, "detr")
+    (before,) = named_extractor(f"hf:{folder},size=64").regions([noise(64, 64)])
+    settings = json.loads((folder / "config.json").read_text()) | {"backbone_config": None} | named
+    (folder / "config.json").write_text(json.dumps(settings))
+    (after,) = named_extractor(f"hf:{folder},size=64").regions([noise(64, 64)])
+    assert np.isfinite(after.features_NF).all()
+    assert np.array_equal(before.features_NF, after.features_NF)
 
 
 def test_the_published_detr_finds_the_objects_of_a_scene_graph(real_data):
