@@ -58,7 +58,11 @@ _HOMES = {
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'smtvqa' has no attribute {name!r}")
-    return getattr(importlib.import_module(f"smtvqa.{_HOMES[name]}"), name)
+    from smtvqa.engine.api import public
+
+    function = public(getattr(importlib.import_module(f"smtvqa.{_HOMES[name]}"), name))
+    function.__module__ = __name__  # where pickle looks for it
+    return globals().setdefault(name, function)
 
 
 def __dir__() -> list[str]:

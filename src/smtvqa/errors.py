@@ -16,11 +16,16 @@ class InputError(Exception):
     """Bad input. The message says what is wrong, where, and what to do."""
 
 
+def meant_by(name: str, known: Iterable[str]) -> str | None:
+    """The known name of which this may be a misspelling: about one letter in four may differ."""
+    by_folded = {it.casefold(): it for it in known}
+    nearest = difflib.get_close_matches(name.casefold(), list(by_folded), n=1, cutoff=0.75)
+    return by_folded[nearest[0]] if nearest else None
+
+
 def unknown_name(kind: str, name: str, known: Iterable[str]) -> str:
-    """A message for a misspelt name, which offers the nearest known one."""
     names = sorted(known)
-    nearest = difflib.get_close_matches(name, names, n=1, cutoff=0.4)
-    hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
+    hint = f" Did you mean {meant!r}?" if (meant := meant_by(name, names)) else ""
     return f"unknown {kind} {name!r}.{hint} Known: {', '.join(names)}."
 
 

@@ -20,6 +20,22 @@ def cache_folder() -> Path:
     return Path(os.environ.get("SMTVQA_CACHE") or platformdirs.user_cache_dir("smtvqa"))
 
 
+@contextmanager
+def naming_the_cache() -> Iterator[None]:
+    """Around any work. A cache that is only read may be read-only, so nothing is tried before."""
+    try:
+        yield
+    except OSError as error:
+        cache, path = cache_folder().absolute(), Path(str(error.filename)).absolute()
+        is_above = cache.is_relative_to(path) and not os.path.lexists(cache)
+        if not (path.is_relative_to(cache) or is_above):
+            raise
+        raise InputError(
+            f"cannot write to the cache {cache}: {error.strerror}. "
+            "Set SMTVQA_CACHE to a folder that you can write to."
+        ) from error
+
+
 def file_digest(path: Path) -> str:
     try:
         with path.open("rb") as file:

@@ -8,6 +8,7 @@ from typing import Any
 from smtvqa.data.inputs.pictures import require_drawn_for
 from smtvqa.data.split import Split
 from smtvqa.engine.answering import adjusted
+from smtvqa.engine.api import public
 from smtvqa.engine.run import Run
 from smtvqa.errors import InputError, first_few
 from smtvqa.explaining.answer import Answer, answer_to
@@ -30,10 +31,12 @@ class Predictor:
         run.require_parser(parser_identity())
         self.run, self.model = run, run.load_model().to(best_device())
 
+    @public
     def ask(self, image: Subject, question: str) -> Answer:
         """`image` is a path, a PIL image, an array, or one of CLEVR's or GQA's scenes."""
         return answer_to(self.run, self.model, *self._asked(image, question))[0]
 
+    @public
     def explain(
         self,
         image: Subject,

@@ -10,9 +10,10 @@ from os import PathLike
 from pathlib import Path
 
 from smtvqa.errors import InputError, first_few
-from smtvqa.files import cache_folder, short_hash
+from smtvqa.files import cache_folder, naming_the_cache, short_hash
 
 
+@naming_the_cache()
 def trust(path: str | PathLike[str]) -> None:
     """Let runs read this. Naming it with --features or --embeddings does the same."""
     if not Path(path).exists():

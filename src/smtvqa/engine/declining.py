@@ -1,10 +1,8 @@
 """When a run with `decline=true` says that it cannot answer, where another would guess."""
 
-import difflib
-
 from smtvqa.data.split import Split
 from smtvqa.engine.run import Run
-from smtvqa.errors import first_few
+from smtvqa.errors import first_few, meant_by
 from smtvqa.vision.extractor import SCENE
 
 
@@ -26,5 +24,4 @@ def _reason(run: Run, unknown_words: list[str], sees_nothing: bool) -> str | Non
 
 def _with_hint(word: str, run: Run) -> str:
     alike = [known for known in run.vocabulary.roles if known[0] == word[0] and len(known) > 3]
-    nearest = difflib.get_close_matches(word, alike, n=1, cutoff=0.75)
-    return f"{word!r} (it knows {nearest[0]!r})" if nearest else repr(word)
+    return f"{word!r} (it knows {meant!r})" if (meant := meant_by(word, alike)) else repr(word)

@@ -11,6 +11,7 @@ from PIL import Image
 
 from smtvqa.batch import TESTS, Output
 from smtvqa.data.split import Split
+from smtvqa.engine.api import public
 from smtvqa.engine.inference import answer_chances
 from smtvqa.engine.run import Run
 from smtvqa.explaining import pages
@@ -53,6 +54,7 @@ class Explanation(Answer):
     ending: Ending | None = None
     picture: Image.Image | None = None
 
+    @public
     def save(self, path: str | PathLike[str]) -> None:
         """As one HTML file that needs nothing else. It replaces only an earlier such page."""
         pages.save(Path(path), self.question, pages.render("explanation_page", it=self))
