@@ -9,7 +9,7 @@ from smtvqa.readers.layouts.base import WHOLE_FILE, Layout, SplitFiles, visible_
 from smtvqa.readers.questions import kind_of, question_file
 from smtvqa.schema import CLEVR_KIND, GQA, TABLE, VQA
 
-__all__ = ["WHOLE_FILE", "Layout", "SplitFiles", "find_layout", "scenes_within"]
+__all__ = ["WHOLE_FILE", "Layout", "SplitFiles", "find_layout", "is_benchmark", "scenes_within"]
 
 _FILE_LAYOUTS = {CLEVR_KIND: clevr.of_file, GQA: gqa.of_file, VQA: vqa.of_file}
 _FOLDER_LAYOUTS = {GQA: gqa.of_files, VQA: vqa.of_files}
@@ -38,6 +38,13 @@ def find_layout(source: Path, columns: Mapping[str, str]) -> Layout:
         "after their splits, an imagefolder with metadata.csv, or the output of `smtvqa prepare`. "
         f"You can also name one file{': ' * bool(found)}{names}."
     )
+
+
+def is_benchmark(source: Path) -> bool:
+    """Where no column is named."""
+    if source.is_file():
+        return kind_of(source) != TABLE
+    return bool(clevr.of_folder(source) or _benchmark(source))
 
 
 def scenes_within(folder: Path, split: str, layout: Layout) -> Path | None:

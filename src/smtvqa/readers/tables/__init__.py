@@ -28,7 +28,7 @@ def is_binary(path: Path) -> bool:
 
 def find_columns(path: Path, named: Mapping[str, str]) -> dict[str, str]:
     """The column for each role that the table has."""
-    require_roles(named := {role: name or "" for role, name in named.items()})
+    require_roles(named := {role: "" if it is None else it for role, it in named.items()})
     if not (header := _format(path).header(path, named)):
         raise InputError(f"{path}: the table has no rows with named columns")
     try:

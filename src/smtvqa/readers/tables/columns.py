@@ -28,6 +28,10 @@ USUAL_NAMES = {
 NEEDED = ("image", "question")
 
 
+class Remembered(str):
+    """The name of a run's own column. In a table that lacks it, the usual names count."""
+
+
 def require_roles(named: Mapping[str, str]) -> None:
     for role in named:
         if role not in USUAL_NAMES:
@@ -35,6 +39,7 @@ def require_roles(named: Mapping[str, str]) -> None:
 
 
 def candidates(role: str, header: Sequence[str], named: Mapping[str, str]) -> list[str]:
+    named = _binding(named, header)
     if role in named:
         alike = [name for name in header if _plain(name) == _plain(named[role]) != ""]
         return [name for name in header if name == named[role] != ""] or alike
@@ -53,7 +58,7 @@ def needed_roles_in(header: Sequence[str], named: Mapping[str, str]) -> int:
 
 def assign_roles(header: Sequence[str], named: Mapping[str, str]) -> dict[str, str]:
     """A role that is named as "" gets no column."""
-    columns, problems = {}, []
+    named, columns, problems = _binding(named, header), {}, []
     for role in USUAL_NAMES:
         found = candidates(role, header, named)
         if len(found) == 1:
@@ -69,6 +74,14 @@ def assign_roles(header: Sequence[str], named: Mapping[str, str]) -> dict[str, s
         listed = first_few([repr(name[:40]) for name in header if name], shown=20) or "none"
         raise InputError(f"{' Also, '.join(problems)} The columns are: {listed}")
     return columns
+
+
+def _binding(named: Mapping[str, str], header: Sequence[str]) -> dict[str, str]:
+    return {
+        role: name
+        for role, name in named.items()
+        if not isinstance(name, Remembered) or _plain(name) in ("", *map(_plain, header))
+    }
 
 
 def _plain(name: str) -> str:
