@@ -46,11 +46,19 @@ _SPLIT_NAMES = {
 }
 USUAL_SPLITS = {word: name for name, words in _SPLIT_NAMES.items() for word in words}
 
+# In place of an image's name, so that such a question can be left out like any without a picture.
+NO_PICTURE, SEVERAL_PICTURES = "(no picture)", "(several pictures)"
+NOT_ONE_PICTURE = {
+    NO_PICTURE: "it has no picture",
+    SEVERAL_PICTURES: "it has several pictures, and a question can be about only one",
+}
+
 # Starts `info.version` in generated files, whose image names are also those of the real CLEVR.
 GENERATED_VERSION = "smtvqa-"
 WORLD_MARK = "smtvqa-world"  # the key under which a rendered PNG holds that version
 
 MAX_QUESTION_CHARACTERS = MAX_ANSWER_CHARACTERS = 1000
+VQA_ANSWERS = 10  # that people gave to each question
 MOST_REGIONS = 1000
 BOX_OVERHANG = 0.1  # how far beyond its picture a given box may reach, as a share of it
 
@@ -58,7 +66,6 @@ PICTURE_SUFFIX = re.compile(
     r"\.(png|jpe?g|webp|avif|hei[cf]|hif|bmp|gif|tiff?|ppm)$", re.IGNORECASE
 )
 _TIGHT_MARK = re.compile(r"([;?!])(?=\w)")
-_NEEDLESS_POINT = re.compile(r"^(0|[1-9][0-9]*)\.0$")
 
 
 class Step(NamedTuple):
@@ -195,13 +202,3 @@ def answer_text(answer: bool | int | str) -> str:
     if isinstance(answer, bool):
         return "yes" if answer else "no"
     return str(answer)
-
-
-def answer_key(answer: str) -> str:
-    """What the spellings of one answer in a table share: Yes and yes, or 2 and 2.0, but not 02."""
-    return whole_number(" ".join(unicodedata.normalize("NFC", answer).lower().split()))
-
-
-def whole_number(text: str) -> str:
-    """pandas writes 2 as 2.0 in a column that has a blank."""
-    return _NEEDLESS_POINT.sub(r"\1", text)

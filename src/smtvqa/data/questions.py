@@ -2,7 +2,7 @@
 
 import itertools
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -17,8 +17,9 @@ from smtvqa.programs.tokens import spelt
 from smtvqa.progress import Progress, say
 from smtvqa.readers import questions as readers
 from smtvqa.readers.questions.file import Notes, QuestionFile
-from smtvqa.readers.questions.table import embedded_pictures
+from smtvqa.readers.tables.pictures import embedded_pictures
 from smtvqa.schema import CLEVR_KIND, GQA, TABLE, VQA, Example
+from smtvqa.text.english import foreign_places
 from smtvqa.text.parser import parse_in_blocks
 from smtvqa.text.parser_model import parser_identity
 
@@ -26,13 +27,13 @@ _TEXT, _TEXTS = pa.string(), pa.list_(pa.string())
 PARSE_COLUMNS = pa.schema({"words": _TEXTS, "tags": _TEXTS, "heads": pa.list_(pa.int16())})
 _FACTS = {
     CLEVR_KIND: {},
-    TABLE: {"type": _TEXT},
+    TABLE: {"type": _TEXT, "references": _TEXTS, "is_vqa": pa.bool_(), "answer_type": _TEXT},
     VQA: {"references": _TEXTS, "answer_type": _TEXT, "question_type": _TEXT},
     GQA: dict.fromkeys(("structural", "semantic", "detailed", "group"), _TEXT)
     | {"balanced": pa.bool_(), "steps": pa.int32(), "word_count": pa.int32(), "entailed": _TEXTS},
 }
-_CACHE_FORMAT = 3
-_QUESTIONS_PER_CHUNK = 20_000
+_CACHE_FORMAT = 4
+_QUESTIONS_PER_CHUNK, _QUESTIONS_TO_TELL_LANGUAGE = 20_000, 500
 
 
 class Questions:
@@ -60,6 +61,19 @@ class Questions:
         spans = itertools.pairwise([0, *self._ends])
         for file, version, (start, end) in zip(self.files, self.versions, spans, strict=True):
             yield file.path, version, pc.unique(self.table["image"][start:end]).to_pylist()
+
+    def require_english(self, known: Collection[str] = ()) -> None:
+        """A run that has `known` words may be asked in them, and another parser in its language."""
+        texts = self.table["question"]
+        rows = np.random.default_rng(0).permutation(len(texts))[:_QUESTIONS_TO_TELL_LANGUAGE]
+        rows.sort()
+        foreign = rows[foreign_places(texts.take(rows).to_pylist(), known)]
+        if len(foreign) and parser_identity().startswith("en_"):
+            raise InputError(
+                f"{self.where(foreign[0])}: {texts[foreign[0]].as_py()[:80]!r} is not English, "
+                f"like {len(foreign) / len(rows):.0%} of the questions. They must be in English. "
+                "Translate them; the answers may stay as they are."
+            )
 
     def parsed(self) -> pa.Table:
         key = short_hash(self._key, parser_identity())

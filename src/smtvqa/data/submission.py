@@ -13,7 +13,7 @@ from smtvqa.progress import say
 from smtvqa.readers.gqa_graphs import read_choices
 from smtvqa.readers.predictions import DECLINED, Prediction, read_predictions
 from smtvqa.schema import CLOSURE_TESTS, GQA, VQA, clean_question
-from smtvqa.scoring import RULES, Scores
+from smtvqa.scoring import RULES, Scores, rule_for
 from smtvqa.scoring.gqa import choice_measures
 from smtvqa.scoring.rule import column
 from smtvqa.scoring.vqa import normalised
@@ -39,7 +39,7 @@ def score(
         raise InputError(f"{label} has no answer to score against for question {first_few(blank)}")
     given = _in_order(listed, path, questions, kind, label)
     key = normalised if kind == VQA else RULES[kind].key
-    possible = set(map(key, column(questions, "answer")))
+    possible = set(map(key, rule_for(kind, questions).answers_in(questions).to_pylist()))
     strange = [it for it in given if it not in (None, DECLINED) and key(str(it)) not in possible]
     if len(strange) > _USUAL_STRANGE_SHARE * len(given):
         examples = first_few([repr(it) for it in dict.fromkeys(strange)])
@@ -53,7 +53,7 @@ def score(
 def scores_on(
     source: Source, name: str, questions: pa.Table, kind: str, given: Sequence[str | None]
 ) -> Scores:
-    rule = RULES[kind]
+    rule = rule_for(kind, questions)
     scores = Scores.of_answers(
         rule,
         questions,

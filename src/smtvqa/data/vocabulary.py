@@ -15,7 +15,7 @@ from smtvqa.data.answers import answer_list
 from smtvqa.data.split import Split
 from smtvqa.errors import InputError
 from smtvqa.files import read_json, write_file, write_json
-from smtvqa.schema import answer_key
+from smtvqa.spellings import answer_key
 from smtvqa.text.phrases import usual_roles
 from smtvqa.text.tokenizer import WordTokenizer
 from smtvqa.vision.extractor import is_generic
@@ -42,7 +42,7 @@ class Vocabulary:
         mean_F, spread_F = train.regions.mean_and_spread(train.pictures, REGIONS_FOR_MEAN)
         # The floor keeps a feature that hardly varies from being blown up into noise.
         scale_F = 1 / (spread_F + SPREAD_FLOOR * spread_F.mean() + 1e-6)
-        answers = answer_list(train.questions["answer"], train.rule, most_answers)
+        answers = answer_list(train.rule.answers_in(train.questions), train.rule, most_answers)
         counts = _counts_among(answers, train)
         return cls(
             WordTokenizer.learn(_word_counts(train), most_tokens),
@@ -58,9 +58,10 @@ class Vocabulary:
     def grown(self, train: Split, most_tokens: int, most_answers: int) -> Self:
         """With the split's new words, tags and answers after the old ones."""
         new_words = {word: n for word, n in _word_counts(train).items() if word not in self.roles}
-        known = set(map(train.rule.key, self.answers))
-        answers = answer_list(train.questions["answer"], train.rule, most_answers)
-        new_answers = [answer for answer in answers if train.rule.key(answer) not in known]
+        key = train.rule.key
+        answers = answer_list(train.rule.answers_in(train.questions), train.rule, most_answers)
+        known, used = set(map(key, self.answers)), set(map(key, answers))
+        every = self.answers + [answer for answer in answers if key(answer) not in known]
         counts = [
             it for it, n in zip(self.answers, self.sizes.numerals, strict=True) if n is not None
         ]
@@ -69,13 +70,14 @@ class Vocabulary:
             tokenizer=self.tokenizer.with_words(new_words, most_tokens),
             tags=[*self.tags, *sorted(set(train.parses.tag_list) - set(self.tags))],
             roles=usual_roles(train.parses) | self.roles,
-            answers=self.answers + new_answers,
-            counts=counts + _counts_among(new_answers, train),
+            answers=every,
+            counts=counts
+            + _counts_among([it for it in every if key(it) in used and it not in counts], train),
         )
 
     @cached_property
     def sizes(self) -> Sizes:
-        counts = set(self.answers if self.counts is None else self.counts)
+        counts = set(filter(str.isdecimal, self.answers) if self.counts is None else self.counts)
         return Sizes(
             tokens=len(self.tokenizer),
             tags=len(self.tags),
@@ -132,7 +134,9 @@ def _counts_among(answers: list[str], train: Split) -> list[str]:
 
 def _has_named_numbers(train: Split, counts: list[str]) -> bool:
     """Whether questions that ask for no count have such answers."""
-    is_numeral = pc.is_in(train.questions["answer"], pa.array(counts, pa.string()))
+    answers, keys = train.questions["answer"], set(map(answer_key, counts))
+    numerals = [it for it in pc.unique(answers).to_pylist() if answer_key(it) in keys]
+    is_numeral = pc.is_in(answers, pa.array(numerals, pa.string()))
     asked = train.questions["question"].filter(is_numeral)
     counting = pc.match_substring_regex(asked, _ASKS_FOR_A_COUNT, ignore_case=True)
     return len(asked.filter(counting)) < (1 - _STRAY_SHARE) * len(asked)

@@ -4,16 +4,27 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from smtvqa.errors import InputError
 from smtvqa.schema import CLEVR_KIND, GQA, TABLE, VQA
 from smtvqa.scoring.figures import Score, scores_by
 from smtvqa.scoring.gqa import GqaRule
 from smtvqa.scoring.rule import Rule, column
-from smtvqa.scoring.tables import TableRule
+from smtvqa.scoring.tables import SeveralAnswersRule, TableRule, VqaTableRule
 from smtvqa.scoring.vqa import VqaRule
 
 RULES: dict[str, Rule] = {CLEVR_KIND: Rule(), TABLE: TableRule(), GQA: GqaRule(), VQA: VqaRule()}
+
+
+def rule_for(kind: str, questions: pa.Table) -> Rule:
+    """A table's rule depends on how many answers its questions have."""
+    if kind != TABLE or "references" not in questions.column_names:
+        return RULES[kind]
+    if not pc.any(questions["references"].is_valid()).as_py():
+        return RULES[kind]
+    is_vqa = pc.all(pc.or_(questions["is_vqa"], questions["answer"].is_null())).as_py()
+    return VqaTableRule() if is_vqa else SeveralAnswersRule()
 
 
 @dataclass(frozen=True)

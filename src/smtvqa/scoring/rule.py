@@ -1,8 +1,9 @@
 """What a benchmark's way of scoring has to say. This one is CLEVR's: exact match."""
 
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
@@ -20,6 +21,18 @@ class Credits:
 
     answers_QK: Ints  # NO_ANSWER fills the rest
     marks_QK: Floats
+
+    @classmethod
+    def of(cls, earning: Iterable[Sequence[tuple[int, float]]]) -> Self:
+        """From each question's pairs of a place and its mark."""
+        lists = list(earning)
+        lengths_Q = np.array([len(it) for it in lists])
+        is_filled_QK = np.arange(lengths_Q.max(initial=1)) < lengths_Q[:, None]
+        answers_QK = np.full(is_filled_QK.shape, NO_ANSWER, np.int32)
+        marks_QK = np.zeros(is_filled_QK.shape)
+        answers_QK[is_filled_QK] = [place for it in lists for place, _ in it]
+        marks_QK[is_filled_QK] = [mark for it in lists for _, mark in it]
+        return cls(answers_QK, marks_QK)
 
     def earned(self, given_Q: Ints) -> Floats:
         return (self.marks_QK * (self.answers_QK == given_Q[:, None])).sum(axis=1, dtype=float)
@@ -43,6 +56,10 @@ class Rule:
         """What two answers must share to be one."""
         return answer
 
+    def answers_in(self, questions: pa.Table) -> pa.ChunkedArray:
+        """From which a run draws its list."""
+        return questions["answer"]
+
     def scored(self, questions: pa.Table) -> Ints:
         """The rows that count."""
         return np.arange(len(questions))
@@ -53,13 +70,13 @@ class Rule:
         return [int(ours is not None and self.key(ours) == self.key(true)) for ours, true in pairs]
 
     def credits(self, questions: pa.Table, answers: Sequence[str]) -> Credits:
-        numbers = {self.key(answer): number for number, answer in enumerate(answers)}
+        by_key = defaultdict(list)  # a run that learned from a benchmark may have Yes and yes
+        for number, answer in enumerate(answers):
+            by_key[self.key(answer)].append((number, 1.0))
         distinct = pc.unique(questions["answer"])
-        known = np.array(
-            [numbers.get(self.key(it), NO_ANSWER) for it in distinct.to_pylist()], np.int32
-        )
-        answers_Q1 = known[pc.index_in(questions["answer"], distinct).to_numpy(), None]
-        return Credits(answers_Q1, (answers_Q1 != NO_ANSWER).astype(np.float32))
+        each = Credits.of(by_key.get(self.key(it), ()) for it in distinct.to_pylist())
+        rows = pc.index_in(questions["answer"], distinct).to_numpy()
+        return Credits(each.answers_QK[rows], each.marks_QK.astype(np.float32)[rows])
 
     def breakdown(self, questions: pa.Table) -> Breakdown:
         pairs = zip(column(questions, "last_function"), column(questions, "answer"), strict=True)

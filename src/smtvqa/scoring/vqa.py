@@ -8,10 +8,9 @@ from collections import defaultdict
 from collections.abc import Sequence
 from functools import lru_cache
 
-import numpy as np
 import pyarrow as pa
 
-from smtvqa.scoring.rule import NO_ANSWER, Breakdown, Credits, Rule, column
+from smtvqa.scoring.rule import Breakdown, Credits, Rule, column
 
 AGREEMENT_FOR_FULL_MARKS = 3
 _MARKS = ';/[]"{}()=+\\_-><@`,?!'
@@ -53,20 +52,13 @@ class VqaRule(Rule):
         by_form = defaultdict(list)
         for number, answer in enumerate(answers):
             by_form[normalised(answer)].append(number)
-        found = []
-        for row, references in enumerate(it.as_py() for it in questions["references"]):
-            near = (
-                n
-                for form in dict.fromkeys(map(normalised, references))
-                for n in by_form.get(form, ())
-            )
-            earning = [(n, mark) for n in near if (mark := accuracy(answers[n], references))]
-            found += [(row, place, *each) for place, each in enumerate(earning)]
-        rows, places, numbers = (np.array([it[n] for it in found], np.int32) for n in range(3))
-        answers_QK = np.full((len(questions), places.max(initial=0) + 1), NO_ANSWER, np.int32)
-        marks_QK = np.zeros(answers_QK.shape)
-        answers_QK[rows, places], marks_QK[rows, places] = numbers, [it[3] for it in found]
-        return Credits(answers_QK, marks_QK)
+
+        def earning(references: Sequence[str]) -> list[tuple[int, float]]:
+            forms = dict.fromkeys(map(normalised, references))
+            near = (n for form in forms for n in by_form.get(form, ()))
+            return [(n, mark) for n in near if (mark := accuracy(answers[n], references))]
+
+        return Credits.of(earning(it.as_py()) for it in questions["references"])
 
     def breakdown(self, questions: pa.Table) -> Breakdown:
         return Breakdown(
@@ -75,13 +67,17 @@ class VqaRule(Rule):
 
 
 def accuracy(answer: str, references: Sequence[str]) -> float:
-    """The mean, with each reference left out in turn, of min(1, matches among the rest / 3)."""
     answer, references = _trimmed(answer), list(map(_trimmed, references))
     if len(set(references)) > 1:  # if all agree, even a capital letter is a mistake
         answer, references = normalised(answer), list(map(normalised, references))
-    matches, full = references.count(answer), AGREEMENT_FOR_FULL_MARKS
-    agreed = matches * min(matches - 1, full) + (len(references) - matches) * min(matches, full)
-    return agreed / (full * len(references))
+    return agreement(references.count(answer), len(references))
+
+
+def agreement(matches: int, references: int) -> float:
+    """The mean, with each reference left out in turn, of min(1, matches among the rest / 3)."""
+    full = AGREEMENT_FOR_FULL_MARKS
+    agreed = matches * min(matches - 1, full) + (references - matches) * min(matches, full)
+    return agreed / (full * references)
 
 
 @lru_cache(1 << 18)

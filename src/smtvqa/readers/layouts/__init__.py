@@ -4,9 +4,10 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from smtvqa.errors import InputError, first_few
-from smtvqa.readers.layouts import clevr, gqa, tables, vqa
+from smtvqa.readers.layouts import clevr, gqa, gqa_parquet, tables, vqa
 from smtvqa.readers.layouts.base import WHOLE_FILE, Layout, SplitFiles, visible_files
 from smtvqa.readers.questions import kind_of, question_file
+from smtvqa.readers.tables.parquet import is_parquet
 from smtvqa.schema import CLEVR_KIND, GQA, TABLE, VQA
 
 __all__ = ["WHOLE_FILE", "Layout", "SplitFiles", "find_layout", "is_benchmark", "scenes_within"]
@@ -21,6 +22,8 @@ def find_layout(source: Path, columns: Mapping[str, str]) -> Layout:
         file = question_file(source, source.stem, columns)
         if file.kind == TABLE:
             return tables.of_file(file)
+        if is_parquet(source):
+            return Layout({WHOLE_FILE: gqa_parquet.of_files([source])})
         return Layout({WHOLE_FILE: _FILE_LAYOUTS[file.kind](source)})
     if not source.is_dir():
         raise InputError(f"{source}: no such file or folder")
@@ -59,4 +62,4 @@ def _benchmark(folder: Path) -> Layout | None:
     for kind, layout in _FOLDER_LAYOUTS.items():
         if paths := [path for path in kinds if kinds[path] == kind]:
             return layout(paths)
-    return None
+    return gqa_parquet.of_folder(folder)

@@ -14,7 +14,8 @@ from smtvqa.readers.predictions import holds_predictions
 from smtvqa.readers.questions import question_file
 from smtvqa.readers.questions.file import QuestionFile
 from smtvqa.readers.questions.table import split_places
-from smtvqa.readers.tables import SUFFIXES, read_rows
+from smtvqa.readers.tables import SUFFIXES, WORKBOOK_SUFFIXES, read_rows
+from smtvqa.readers.tables.pictures import is_picture_table
 from smtvqa.schema import TABLE, USUAL_SPLITS
 
 _SHARD = re.compile(r".*\d-of-(\d+).*|\d+")
@@ -30,6 +31,7 @@ def tables_in(folder: Path) -> list[Path]:
     for pattern in ("metadata.*", "*/metadata.*", "*/*/metadata.*", "*", "*/*"):
         found = [it for it in visible_files(folder, pattern) if it.suffix.lower() in SUFFIXES]
         found = [it for it in found if it.is_file() and not holds_predictions(it)]
+        found = _without_originals([it for it in found if not is_picture_table(it)], folder)
         if "metadata" in pattern:  # other programs use that name too
             found = [it for it in found if it.suffix != ".json"]
         if found := [
@@ -75,6 +77,14 @@ def has_questions(path: Path, columns: Mapping[str, str]) -> bool:
     except InputError:
         return False
     return True
+
+
+def _without_originals(paths: Sequence[Path], root: Path) -> list[Path]:
+    """A workbook often lies beside the CSV file that was saved from it."""
+    books = [it for it in paths if it.suffix.lower() in WORKBOOK_SUFFIXES]
+    taken = {_split_of(it, root) for it in paths if it not in books}
+    spare = [it for it in books if taken and _split_of(it, root) in (None, *taken)]
+    return [it for it in paths if it not in spare]
 
 
 def _parts(file: QuestionFile) -> dict[str, QuestionFile]:

@@ -9,7 +9,7 @@ from smtvqa.errors import InputError, refuse
 from smtvqa.readers.json_stream import json_stream
 from smtvqa.readers.questions import clevr, gqa, table, vqa
 from smtvqa.readers.questions.file import Notes, QuestionFile
-from smtvqa.readers.tables import find_columns, is_binary
+from smtvqa.readers.tables import find_columns, is_binary, parquet
 from smtvqa.schema import CLEVR_KIND, GQA, TABLE, VQA, Example
 
 _READERS = {CLEVR_KIND: clevr.read, GQA: gqa.read, VQA: vqa.read, TABLE: table.read}
@@ -27,7 +27,7 @@ def question_file(path: Path, set_name: str, columns: Mapping[str, str] = {}) ->
         kind,
         set_name,
         annotations=vqa.annotations_of(path) if kind == VQA else None,
-        columns=find_columns(path, columns) if kind == TABLE else {},
+        columns=find_columns(path, columns) if kind == TABLE or parquet.is_parquet(path) else {},
     )
 
 
@@ -44,6 +44,8 @@ def read_questions(path: Path) -> list[Example]:
 
 def kind_of(path: Path) -> str:
     """From the file's first record. Whatever is no benchmark's has to be a table."""
+    if parquet.is_parquet(path):
+        return GQA if gqa.is_gqas_table(path, parquet.header(path, {})) else TABLE
     if is_binary(path):
         return TABLE
     with json_stream(path) as stream:
@@ -68,6 +70,8 @@ def kind_of(path: Path) -> str:
 
 
 def _kind_of_list(first: Any, is_vqa: bool) -> str:
+    if isinstance(first, str):  # a row with several questions
+        return TABLE
     if not isinstance(first, dict) or first.keys() & {"image_filename", "image_index"}:
         return CLEVR_KIND
     return VQA if is_vqa else TABLE

@@ -1,23 +1,38 @@
-"""GQA's question files, which are one object keyed by question id."""
+"""GQA's question files, which are one object keyed by question id, or lmms-lab's Parquet."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from smtvqa.errors import InputError
 from smtvqa.readers.json_stream import keyed_records
 from smtvqa.readers.questions.file import Notes, QuestionFile
 from smtvqa.readers.records import converted, text_field
+from smtvqa.readers.tables import parquet
+from smtvqa.readers.tables.cells import unprinted
 from smtvqa.schema import Example, clean_question, valid_text
 
 IMAGE_SUFFIX = ".jpg"
 _PLACE = "question "
+_COLUMNS = "id imageId question answer isBalanced types groups semantic entailed"
 _STEPS_THAT_ONLY_READ_OUT = ("exist", "query: name", "choose name")
 
 
+def is_gqas_table(path: Path, header: Sequence[str]) -> bool:
+    is_marked = "isBalanced" in header or path.absolute().parent.name.endswith("_instructions")
+    return is_marked and {"id", "imageId", "question"} <= set(header) and "image" not in header
+
+
 def read(file: QuestionFile, notes: Notes) -> Iterator[Example]:
-    records = ((_PLACE + id, record) for id, record in keyed_records(file.path))
+    keyed = _keyed_rows(file.path) if parquet.is_parquet(file.path) else keyed_records(file.path)
+    records = ((_PLACE + id, record) for id, record in keyed)
     return converted(records, file.path, partial(_example, set_name=file.set_name), notes.problems)
+
+
+def _keyed_rows(path: Path) -> Iterator[tuple[str, Any]]:
+    for _, row in parquet.rows(path, {name: name for name in _COLUMNS.split()}, []):
+        yield str(row["id"]), row
 
 
 def _example(record: dict[str, Any], place: str, set_name: str) -> Example:
@@ -52,7 +67,7 @@ def _details(record: dict[str, Any]) -> dict[str, Any]:
             "group": None if group is None else valid_text(str(group)),
             "steps": len(reasoning) if steps else None,
             "word_count": len(record["question"].split()),
-            "entailed": [valid_text(str(id)) for id in record.get("entailed") or ()],
+            "entailed": [valid_text(str(id)) for id in unprinted(record.get("entailed")) or ()],
         }
     except (AttributeError, TypeError) as error:
         raise InputError("'types', 'groups', 'semantic' or 'entailed' is not as in GQA") from error

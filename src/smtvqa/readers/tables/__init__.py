@@ -8,14 +8,16 @@ from typing import Any
 from smtvqa.errors import InputError
 from smtvqa.files import first_bytes
 from smtvqa.readers.json_stream import json_stream
-from smtvqa.readers.tables import delimited, json_rows, parquet
-from smtvqa.readers.tables.columns import assign_roles, require_roles
+from smtvqa.readers.tables import delimited, json_rows, parquet, workbook
+from smtvqa.readers.tables.columns import assign_roles, candidates, require_roles
+from smtvqa.readers.tables.pictures import holds_picture
 
-SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson", ".json", ".parquet")
-_PARQUET = b"PAR1"
+WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xls", ".ods")
+SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson", ".json", ".parquet", *WORKBOOK_SUFFIXES)
+_WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 _UNREAD = {
-    b"PK\x03\x04": "is a workbook or a zip. Save the sheet as CSV UTF-8, or unpack the zip",
-    b"\xd0\xcf\x11\xe0": "is a workbook. Save the sheet as CSV UTF-8",
+    b"\xff\xff\xff\xff": "is an Arrow file. Write it with `Dataset.to_parquet`",
+    b"version https://git-lfs": "only points to the real file. Fetch that with `git lfs pull`",
     b"\x1f\x8b": "is compressed. Unpack it",
     b"\x89PNG": "is a picture. Name a table of questions",
     b"\xff\xd8\xff": "is a picture. Name a table of questions",
@@ -23,7 +25,7 @@ _UNREAD = {
 
 
 def is_binary(path: Path) -> bool:
-    return first_bytes(path, 4).startswith((_PARQUET, *_UNREAD))
+    return parquet.is_parquet(path) or first_bytes(path, 32).startswith((*_WORKBOOKS, *_UNREAD))
 
 
 def find_columns(path: Path, named: Mapping[str, str]) -> dict[str, str]:
@@ -31,6 +33,8 @@ def find_columns(path: Path, named: Mapping[str, str]) -> dict[str, str]:
     require_roles(named := {role: "" if it is None else it for role, it in named.items()})
     if not (header := _format(path).header(path, named)):
         raise InputError(f"{path}: the table has no rows with named columns")
+    if len(set(images := candidates("image", header, named))) > 1:
+        named |= _holding_pictures(path, images, named)
     try:
         return assign_roles(header, named)
     except InputError as error:
@@ -48,13 +52,23 @@ def read_rows(
             yield place, {role: row.get(name) for role, name in columns.items()}
 
 
+def _holding_pictures(path: Path, columns: list[str], named: Mapping[str, str]) -> dict[str, str]:
+    """Beside the pictures themselves, a table often has the names that they once had."""
+    wanted = {**named, **{f"image {n}": name for n, name in enumerate(columns)}}
+    _, row = next(_format(path).rows(path, wanted, []), ("", None))
+    holding = [name for name in columns if isinstance(row, dict) and holds_picture(row.get(name))]
+    return {"image": holding[0]} if len(holding) == 1 else {}
+
+
 def _format(path: Path) -> ModuleType:
-    start = first_bytes(path, 4)
+    start = first_bytes(path, 32)
     for mark, cause in _UNREAD.items():
         if start.startswith(mark):
             raise InputError(f"{path} {cause}.")
-    if start == _PARQUET:
+    if parquet.is_parquet(path):
         return parquet
+    if start.startswith(_WORKBOOKS):
+        return workbook
     with json_stream(path) as stream:
         opening = stream.peek()
     suffix = path.suffix.lower()

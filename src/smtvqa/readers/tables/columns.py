@@ -12,7 +12,11 @@ USUAL_NAMES = {
         r".+filename|(img|picture|photo)(path|file|name)?|(file)?path|file|images",
         r"(image|img)id",
     ),
-    "question": (r"question", r"questions|questiontext|query|prompt|sent"),
+    "question": (
+        r"question",
+        r"questions|questiontext|query|prompt|sent",
+        r"conversations?|messages|texts|qas|qapairs",
+    ),
     "answer": (
         r"answer",
         r"multiplechoiceanswer",
@@ -26,6 +30,7 @@ USUAL_NAMES = {
     "scene": (r"scene",),
 }
 NEEDED = ("image", "question")
+ROWS_ABOVE_HEADER = 50
 
 
 class Remembered(str):
@@ -54,6 +59,11 @@ def candidates(role: str, header: Sequence[str], named: Mapping[str, str]) -> li
 
 def needed_roles_in(header: Sequence[str], named: Mapping[str, str]) -> int:
     return sum(bool(candidates(role, header, named)) for role in NEEDED)
+
+
+def fit_as_header(cells: Sequence[str], named: Mapping[str, str]) -> tuple[int, bool]:
+    """The header is the first row with the most of the needed columns. A title has one cell."""
+    return needed_roles_in(cells, named), sum(map(bool, cells)) > 1
 
 
 def assign_roles(header: Sequence[str], named: Mapping[str, str]) -> dict[str, str]:

@@ -9,11 +9,13 @@ from typing import Any, NamedTuple
 
 from smtvqa.errors import InputError
 from smtvqa.files import open_text
-from smtvqa.readers.tables.columns import needed_roles_in
+from smtvqa.readers.json_stream import LONGEST_RECORD
+from smtvqa.readers.tables.columns import ROWS_ABOVE_HEADER, fit_as_header
+from smtvqa.readers.tables.commas import Habits
 from smtvqa.schema import PICTURE_SUFFIX
 
 DELIMITERS = ",;\t|"
-ROWS_ABOVE_HEADER = 50
+_ROWS_FOR_HABITS = 200
 
 
 class _Header(NamedTuple):
@@ -27,41 +29,87 @@ def header(path: Path, named: Mapping[str, str]) -> list[str]:
 
 
 def rows(path: Path, named: Mapping[str, str], problems: list[str]) -> Iterator[tuple[str, Any]]:
-    """Rows are numbered as a spreadsheet numbers them."""
-    names, delimiter, lines_above = _find_header(path, named)
-    width = 1 + max(place for place, name in enumerate(names) if name)
-    number = lines_above
+    names, delimiter, _ = found = _find_header(path, named)
+    width, habits = _width(names), _habits(path, found, named)
+    for number, cells, line in _records(path, found):
+        cut = habits and habits.cut_text(cells, line)
+        if cut or (len(cells) > len(names) and any(cells[width:])):
+            mark = "comma" if delimiter == "," else repr(delimiter)
+            cause = (
+                f"a {mark} cuts {cut[:200]!r} in two"
+                if cut
+                else f"{len(cells)} cells under a header of {len(names)}"
+            )
+            problems.append(
+                f"{path}, row {number}: {cause}. Put quotes around a text that has a {mark} in it"
+            )
+        elif _has_swallowed_a_row(line, delimiter):
+            problems.append(
+                f"{path}, row {number}: a stray quote has taken the next row into a cell"
+            )
+        else:
+            yield f"row {number}", dict(zip(names, cells, strict=False))
+
+
+def _records(path: Path, header: _Header) -> Iterator[tuple[int, list[str], str]]:
+    """Each row's number in a spreadsheet, its cells, and its text in the file."""
+    names, delimiter, number = header
+    width, taken = _width(names), list[str]()
+
+    def noted(lines: Iterator[str]) -> Iterator[str]:
+        for line in lines:
+            taken.append(line)
+            yield line
+
+    csv.field_size_limit(max(csv.field_size_limit(), LONGEST_RECORD))  # a cell may be a picture
     with open_text(path) as file:
-        lines = itertools.islice(file, lines_above, None)
+        lines = noted(itertools.islice(file, number, None))
         try:
             for cells in csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True):
                 number += 1
-                has_swallowed = any("\n" in it and _swallowed_row(it, delimiter) for it in cells)
                 cells = [cell.strip() for cell in cells]
-                if not any(cells) or cells[:width] == names[:width]:  # joined files repeat it
-                    continue
-                if len(cells) > len(names) and any(cells[width:]):
-                    problems.append(
-                        f"{path}, row {number}: {len(cells)} cells under a header of {len(names)}. "
-                        f"Put quotes around a text that has {delimiter!r} in it"
-                    )
-                    continue
-                if has_swallowed:
-                    problems.append(
-                        f"{path}, row {number}: a stray quote has taken the next row into a cell"
-                    )
-                    continue
-                yield f"row {number}", dict(zip(names, cells, strict=False))
+                if any(cells) and cells[:width] != names[:width]:  # joined files repeat it
+                    yield number, cells, "".join(taken)
+                taken.clear()
         except csv.Error as error:
+            cause = (
+                f"a cell is over {LONGEST_RECORD >> 20} MB, or a quote is not closed"
+                if "limit" in str(error)
+                else "a quote is not closed, or text follows it"
+            )
             raise InputError(
-                f"{path}, row {number + 1}: a quote is not closed, or text follows it ({error}). "
-                'Within quotes, write " twice.'
+                f'{path}, row {number + 1}: {cause} ({error}). Within quotes, write " twice.'
             ) from error
 
 
-def _swallowed_row(cell: str, delimiter: str) -> bool:
-    parts = cell.partition("\n")[2].split(delimiter)
-    return len(parts) > 1 and any(PICTURE_SUFFIX.search(part.strip()) for part in parts)
+def _habits(path: Path, header: _Header, named: Mapping[str, str]) -> Habits | None:
+    """None where the delimiter is no part of ordinary writing."""
+    names = header.names
+    if header.delimiter not in ",;" or named.get("question") not in names:
+        return None
+    question = names.index(named["question"])
+    sample = [it for _, it, _ in itertools.islice(_records(path, header), _ROWS_FOR_HABITS)]
+    asked = [it[question:] for it in sample if len(it) > question]
+    return Habits(
+        header.delimiter,
+        question,
+        last_used=max(place for place, name in enumerate(names) if name in named.values()),
+        width=len(names),
+        narrowest=min([len(names), *(len(it) for it in sample if len(it) > 1)]),
+        ends_questions=any(it[0].endswith("?") for it in asked),
+    )
+
+
+def _width(names: list[str]) -> int:
+    return 1 + max(place for place, name in enumerate(names) if name)
+
+
+def _has_swallowed_a_row(line: str, delimiter: str) -> bool:
+    if "\n" not in line.rstrip():
+        return False
+    cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
+    rests = (cell.partition("\n")[2].split(delimiter) for cell in cells)
+    return any(len(it) > 1 and PICTURE_SUFFIX.search(part.strip()) for it in rests for part in it)
 
 
 def _find_header(path: Path, named: Mapping[str, str]) -> _Header:
@@ -76,6 +124,4 @@ def _find_header(path: Path, named: Mapping[str, str]) -> _Header:
                 found.append(_Header(names, delimiter, number))
     if not found:
         raise InputError(f"{path}: the file has no header and no rows")
-    return max(
-        found, key=lambda it: (needed_roles_in(it.names, named), sum(map(bool, it.names)) > 1)
-    )
+    return max(found, key=lambda it: fit_as_header(it.names, named))

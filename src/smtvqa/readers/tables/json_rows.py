@@ -35,7 +35,9 @@ def _rows_within(whole: dict[str, Any], named: Mapping[str, str]) -> Iterable[An
     """None if the file's one object is itself the one row."""
     if needed_roles_in(list(whole), named) == len(NEEDED):
         questions = whole[candidates("question", list(whole), named)[0]]
-        if not isinstance(questions, list | dict):
+        images = whole[candidates("image", list(whole), named)[0]]
+        is_conversation = isinstance(questions, list) and dict in map(type, questions)
+        if is_conversation or not all(isinstance(it, list | dict) for it in (questions, images)):
             return None
         columns = {
             name: dict(enumerate(cells)) if isinstance(cells, list) else cells

@@ -10,8 +10,13 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from smtvqa.errors import InputError
+from smtvqa.files import first_bytes
 
 _ROWS_PER_BATCH = 256
+
+
+def is_parquet(path: Path) -> bool:
+    return first_bytes(path, 4) == b"PAR1"
 
 
 def header(path: Path, named: Mapping[str, str]) -> list[str]:
@@ -19,10 +24,16 @@ def header(path: Path, named: Mapping[str, str]) -> list[str]:
         return file.schema_arrow.names
 
 
+def binary_columns(path: Path) -> list[str]:
+    with _opened(path) as file:
+        return [it.name for it in file.schema_arrow if "binary" in str(it.type)]
+
+
 def rows(path: Path, named: Mapping[str, str], problems: list[str]) -> Iterator[tuple[str, Any]]:
     with _opened(path) as file:
         classes = _class_names(file.schema_arrow)
-        batches = file.iter_batches(_ROWS_PER_BATCH, columns=sorted(set(named.values())))
+        columns = sorted(set(named.values()) & set(file.schema_arrow.names))
+        batches = file.iter_batches(_ROWS_PER_BATCH, columns=columns)
         for number, row in enumerate((row for it in batches for row in it.to_pylist()), 1):
             for column in classes.keys() & row.keys():
                 row[column] = classes[column].get(row[column])
