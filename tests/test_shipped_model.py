@@ -3,7 +3,7 @@ import shutil
 
 import numpy as np
 import pytest
-from PIL import ExifTags, Image, ImageDraw
+from PIL import ExifTags, Image, ImageDraw, ImageOps
 from worlds import read
 
 import smtvqa
@@ -189,5 +189,34 @@ def test_it_answers_closure_from_official_pictures(real_data):
 
 
 def test_it_declines_photographs(clevr, real_data):
-    photos = sorted(real_data.glob("**/*.jpg"))
+    photos = [it for name in ("gqa", "vqa2") for it in (real_data / name).glob("*/*.jpg")]
     assert [clevr.ask(photo, HOW_MANY).answer for photo in photos] == [None] * 12
+
+
+def test_it_declines_photographs_in_which_the_detector_sees_an_object(clevr, real_data):
+    for name in ("bccd/JPEGImages/BloodImage_00154.jpg", "daquar/images/image411.jpg"):
+        (found,) = clevr.run.picture_extractor.detector.regions([load_image(real_data / name)])
+        assert len(found.boxes_N4) and clevr.ask(real_data / name, HOW_MANY).answer is None
+
+
+def test_every_command_declines_an_object_amid_clutter(clevr, picture, question_file, tmp_path):
+    cluttered = load_image(picture)
+    spots = np.random.default_rng(0).integers(256, size=(16, 16, 3), dtype=np.uint8)
+    half = (cluttered.width // 2, cluttered.height)
+    cluttered.paste(Image.fromarray(spots).resize(half))
+    cluttered.save(path := tmp_path / "cluttered.png")
+    count = len(clevr.run.picture_extractor.detector.regions([cluttered])[0].boxes_N4)
+    source = question_file([{"image_filename": path.name, "question": HOW_MANY, "answer": count}])
+    smtvqa.prepare(source, images=tmp_path, features="clevr", out=tmp_path / "prepared")
+    assert count and clevr.ask(path, HOW_MANY).answer is None
+    assert clevr.explain(path, HOW_MANY).answer is None
+    assert smtvqa.predict("clevr", source, images=tmp_path)[0]["answer"] is None
+    assert smtvqa.evaluate("clevr", tmp_path / "prepared").declined == 1
+
+
+def test_it_answers_about_a_gray_small_compressed_or_framed_copy(clevr, picture, tmp_path):
+    whole = load_image(picture)
+    whole.save(tmp_path / "poor.jpg", quality=50)
+    framed = ImageOps.expand(whole, whole.width // 40, "white")
+    for copy in (whole.convert("L"), whole.resize((120, 80)), tmp_path / "poor.jpg", framed):
+        assert clevr.ask(copy, HOW_MANY).answer is not None

@@ -25,6 +25,7 @@ from smtvqa.schema import Regions
 _INDEX = "pictures.jsonl"
 _SECONDS_BETWEEN_COMMITS = 10
 _VALUE_BYTES = 2
+_PICTURES_VERSION = 2  # goes up when one picture and one extractor come to give other regions
 
 
 class RegionLog:
@@ -115,12 +116,13 @@ class RegionLog:
 
 
 def regions_folder(key: str) -> Path:
-    return cache_folder() / "regions" / key
+    """For what is made from pictures."""
+    return cache_folder() / "regions" / f"{key}-{_PICTURES_VERSION}"
 
 
 def imported(key: str, fill: Callable[[RegionLog], dict[str, Any]]) -> tuple[RegionLog, Any]:
     """The cached log of a whole file, and the notes that `fill` returned when it wrote that log."""
-    folder = regions_folder(key)
+    folder = cache_folder() / "regions" / key
     with suppress(InputError):
         log, (pictures, notes) = RegionLog(folder), read_json(folder / "notes.json")
         if len(log.rows) == pictures:
