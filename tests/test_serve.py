@@ -7,6 +7,7 @@ import signal
 import socket
 import subprocess
 import sys
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -118,6 +119,8 @@ def test_bad_input_gets_a_message_and_the_page_goes_on(page, tmp_path):
     (tmp_path / "notes.png").write_text("not pixels")
     upload(page, tmp_path / "notes.png")
     expect(notice).to_have_text(re.compile(r"^\s*notes\.png: not a picture"))
+    upload(page, Path(__file__).with_name("turned.heic"))
+    expect(page.locator("#picture img")).to_have_js_property("naturalHeight", 64)
     (tmp_path / "huge.png").write_bytes(bytes((MOST_UPLOAD_MEGABYTES + 1) << 20))
     upload(page, tmp_path / "huge.png")
     expect(page.get_by_text(re.compile(f"exceed.* {MOST_UPLOAD_MEGABYTES}")).last).to_be_visible()

@@ -47,13 +47,16 @@ def _white_of(array: NDArray[Any]) -> int:
     top = array.max()
     white = next((each for each in _WHITES if top <= each), 65535)
     # A dark 8-bit picture that was widened to 16 bits has only such steps, and stays dark.
-    is_widened = 255 < white < 65535 and not ((array % 256).any() and (array % 257).any())
+    is_widened = white > 255 and any(
+        not any((row % step).any() for row in array) for step in (256, 257)
+    )
     return 65535 if is_widened else white
 
 
 def _scaled(array: NDArray[Any], white: int) -> NDArray[np.uint8]:
-    scaled = array * np.float32(255 / white)
-    return scaled.round(out=scaled).clip(0, 255, out=scaled).astype(np.uint8)
+    parts = np.array_split(array, 8)  # all at once, a large picture takes gigabytes as floats
+    scale = np.float32(255 / white)
+    return np.concatenate([(it * scale).round().clip(0, 255).astype(np.uint8) for it in parts])
 
 
 def _deep_colour(image: ImageFile.ImageFile) -> Image.Image:
@@ -61,12 +64,16 @@ def _deep_colour(image: ImageFile.ImageFile) -> Image.Image:
     high = _decoded(image, image.tile)
     if np.max(high.getextrema()[:3]) > _WHITES[-2] >> 8:
         return high
-    values = np.asarray(high).astype(np.uint16)
-    del high
     _require_no_deep_planes(image)
+    values = np.empty((high.height, high.width, len(high.mode)), np.uint16)
+    for band in range(values.shape[2]):  # one at a time, to spare memory
+        values[..., band] = high.getchannel(band)
+    del high
     values <<= 8
-    low = np.asarray(_decoded(image, [it._replace(args=_swapped(it.args)) for it in image.tile]))
-    values |= low[..., [1, 1, 1, 3]] if image.tile[0].args == "LA;16B" else low
+    low = _decoded(image, [it._replace(args=_swapped(it.args)) for it in image.tile])
+    for band, name in enumerate("GGGA" if image.tile[0].args == "LA;16B" else low.mode):
+        values[..., band] |= np.asarray(low.getchannel(name))
+    del low
     return Image.fromarray(array_in_8_bits(values))
 
 
