@@ -9,6 +9,7 @@ from pathlib import Path, PurePosixPath
 from urllib.parse import unquote
 
 from smtvqa.errors import InputError
+from smtvqa.readers.tables.pictures import unpacked
 from smtvqa.schema import PICTURE_SUFFIX, USUAL_SPLITS
 
 _WORD = re.compile(r"[a-z]+")
@@ -23,6 +24,7 @@ def find_pictures(
     A name may lack its suffix, and may differ in case and in how accents are stored, which the
     computer that it was typed on would forgive.
     """
+    folder = unpacked(folder)
     if not folder.is_dir():
         raise InputError(f"{folder}: no such folder of pictures")
     subfolders = _folders_in(folder)
