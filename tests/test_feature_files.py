@@ -1,5 +1,6 @@
 import base64
 import zipfile
+from dataclasses import replace
 
 import feature_files
 import numpy as np
@@ -8,8 +9,11 @@ from feature_files import WRITERS, filled, tsv, tsv_line
 
 import smtvqa
 from smtvqa import InputError
+from smtvqa.data.regions import RegionStore
 from smtvqa.data.sight import Sight
+from smtvqa.data.signature import unlike_features
 from smtvqa.data.source import Source
+from smtvqa.data.vocabulary import Vocabulary
 from smtvqa.engine.run import Run
 
 
@@ -63,7 +67,6 @@ def test_a_square_npz_is_read_the_way_its_keys_say(about, tmp_path, write):
         ("132417", "COCO_train2014_000000132417.jpg"),
         ("COCO_train2014_000000132417", "COCO_train2014_000000132417.jpg"),
         ("CLEVR_val_000007.png", "CLEVR_val_000007.png"),
-        ("0", "CLEVR_val_000000.png"),
         ("7", "img-07.gif"),
         ("n166008", "n166008.jpg"),
     ],
@@ -76,9 +79,9 @@ def test_usual_ids_find_their_image(about, tmp_path, image_id, image):
 
 
 def test_clevrs_numbers_never_join_across_splits(about, tmp_path):
+    with pytest.raises(InputError, match=r"one id fits both train/1\.png and val/1\.png"):
+        joined(about("train/1.png", "val/1.png"), tsv(tmp_path, {"1": filled(1)}))
     questions = about("CLEVR_train_000001.png", "CLEVR_val_000001.png")
-    with pytest.raises(InputError, match="one id fits both CLEVR_train_000001"):
-        joined(questions, tsv(tmp_path, {"1": filled(1)}))
     (folder := tmp_path / "by split").mkdir()
     with pytest.raises(InputError, match="has no features for CLEVR_val_000001"):
         joined(questions, tsv(folder, {"1": filled(1)}, "clevr_train.tsv"))
@@ -103,6 +106,28 @@ def test_no_record_joins_a_picture_of_another_split_or_folder(
     (tmp_path / file).parent.mkdir(parents=True)
     with pytest.raises(InputError, match="has no features for"):
         joined(about(image), tsv(tmp_path, {record_id: filled(1)}, file))
+
+
+@pytest.mark.parametrize("name", ["features.tsv", "clevr_trainval.tsv", "train_val.tsv"])
+@pytest.mark.parametrize("image", ["CLEVR_val_000001.png", "VizWiz_test_00000001.jpg"])
+def test_bare_numbers_need_a_file_that_names_their_split(about, tmp_path, name, image):
+    with pytest.raises(InputError, match="does not say which split it is of"):
+        joined(about(image), tsv(tmp_path, {"1": filled(1)}, name))
+
+
+@pytest.mark.parametrize("pattern", ["CLEVR_{}_{:06d}.png", "{}/{}.png"])
+def test_the_features_of_training_join_no_val_picture_under_any_file_name(
+    quick_train, about, tmp_path, pattern
+):
+    def numbered(first, name):
+        return tsv(tmp_path, {str(n): filled(first + n) for n in range(5)}, name)
+
+    train, val = ([pattern.format(split, n) for n in range(5)] for split in ("train", "val"))
+    run = quick_train(tmp_path / "run", about(*train), features=numbered(1, "train.tsv")).folder
+    for command in (smtvqa.evaluate, smtvqa.predict):
+        with pytest.raises(InputError, match="was trained on under other names"):
+            command(run, about(*val), features=numbered(1, "val.tsv"))
+    assert smtvqa.evaluate(run, about(*val), features=numbered(1.5, "val.tsv")).total == 5
 
 
 def test_one_name_may_stand_in_two_folders(about, tmp_path):
@@ -213,6 +238,36 @@ def test_features_of_equal_width_from_another_extractor_are_refused(
         smtvqa.evaluate(own, world, features=tmp_path / "seventeen.tsv")
     with pytest.raises(InputError, match="Name the feature files"):
         smtvqa.evaluate(own, world)
+
+
+@pytest.mark.parametrize("width", [8, 16, 64, 127, 512])
+def test_few_channels_tell_extractors_apart_too(split_of, width):
+    def extracted(extractor, pictures, shift=0.0):
+        means, spreads = np.random.default_rng(extractor).lognormal(size=(2, width))
+        values = rng.normal(means + shift * rng.normal(size=width), spreads, (pictures * 3, width))
+        regions = RegionStore(np.arange(pictures + 1) * 3, *[values] * 3)
+        made = replace(plain.provenance, extractor="file:a.tsv")
+        return replace(plain.take(slice(pictures)), regions=regions, provenance=made)
+
+    rng, plain = np.random.default_rng(0), split_of(["Any cubes?"] * 40)
+    learned = Vocabulary.learn(extracted(0, 40), 300)
+    for pictures, shift in [(1, 0), (2, 0), (6, 0), (40, 0), (40, 3)]:
+        assert unlike_features(extracted(0, pictures, shift), learned) is None
+    assert all(unlike_features(extracted(other, 20), learned) for other in range(1, 9))
+
+
+def test_a_record_from_training_proves_the_extractor(quick_train, about, tmp_path):
+    rng, box = np.random.default_rng(0), filled(0)[1]
+    records = {
+        f"{kind}{n}": (means + rng.normal(0, 0.1, (3, 32)), box)
+        for kind, means in zip("ab", rng.exponential(size=(2, 32)), strict=True)
+        for n in range(20)
+    }
+    path, names = tsv(tmp_path, records), list(records)
+    run = quick_train(tmp_path / "run", about(*names[:20]), features=path).folder
+    with pytest.raises(InputError, match=r"another extractor's.* add a question about one"):
+        smtvqa.predict(run, about(*names[20:]), features=path)
+    assert len(smtvqa.predict(run, about(*names[18:]), features=path)) == 22
 
 
 def test_the_published_zip_is_read(real_data, about):

@@ -84,7 +84,8 @@ def test_the_shipped_model_learns_a_word_and_an_answer_and_forgets_little(
     code, _, err = cli(*command, "--from", "clevr")
     assert code == 0 and "with 2 new words and 1 new answer" in err
     assert smtvqa.evaluate("clevr", **reworded).accuracy < 85
-    assert smtvqa.evaluate(out, **reworded).accuracy > 95
+    assert smtvqa.evaluate(out, **reworded, split="all").accuracy > 95
+    assert smtvqa.evaluate(out, **reworded).on_trained_pictures == 0
     kept = smtvqa.evaluate(out, world, features="scene").types
     assert kept["count"].accuracy > 90 and kept["exist"].accuracy > 90
     image = pictured / "images" / "val" / "CLEVR_val_000000.png"

@@ -101,8 +101,8 @@ def test_every_problem_comes_at_once_with_its_file_and_row(train, tmp_path):
         "train.csv, row 7: the question is blank",
         "train.csv, row 2: the answer is blank",
         f"train.csv, row 5: {tmp_path} has no picture for photos/gone.png (2 questions)",
-        "val.csv, row 3: photos/3.png: not a picture. These are read: PNG, JPEG, WEBP, AVIF, BMP, "
-        "GIF, TIFF, PPM",
+        "val.csv, row 3: photos/3.png: not a picture, or a damaged one. These are read: PNG, "
+        "JPEG, WEBP, AVIF, BMP, GIF, TIFF, PPM, HEIC",
     ]
     assert not (tmp_path / "run").exists()
 

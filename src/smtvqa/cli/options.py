@@ -37,7 +37,14 @@ SkipUnusable = Annotated[
     ),
 ]
 SplitName = Annotated[
-    str | None, Option(help="Default: val. For CLOSURE: test, or else val. For CoGenT: valB.")
+    str | None,
+    Option(
+        help="Default: val, or a table's split that the run was validated on. "
+        "For CLOSURE: test, or else val. For CoGenT: valB."
+    ),
+]
+PredictedSplit = Annotated[
+    str | None, Option(help="Default: every row of a table. For a benchmark, as in evaluate.")
 ]
 Columns = Annotated[
     list[str] | None,

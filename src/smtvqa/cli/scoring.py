@@ -15,6 +15,7 @@ from smtvqa.cli.options import (
     Features,
     Guess,
     Images,
+    PredictedSplit,
     RunFolder,
     Scenes,
     SkipUnusable,
@@ -131,7 +132,7 @@ def predict(
     column: Columns = None,
     skip_unusable: SkipUnusable = False,
     features: Features = None,
-    split: SplitName = None,
+    split: PredictedSplit = None,
     embeddings: Embeddings = None,
     guess: Guess = False,
 ) -> None:

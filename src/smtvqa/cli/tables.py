@@ -71,8 +71,8 @@ def print_evaluation(result: "Evaluation") -> None:
     if result.input != "scene":
         print(f"Features: {result.extractor}")
     print(f"Coverage: the run's list of answers allows at most {result.coverage:.1f}%.")
-    if result.on_trained_pictures:
-        print(f"About pictures that it was trained on: {result.on_trained_pictures:,}.")
+    for caveat in result.caveats:
+        print(caveat)
     if result.skipped:
         print(f"Left out as unusable, and not in the total: {result.skipped:,}.")
 
@@ -124,7 +124,10 @@ def print_demo(results: Mapping[str, "DemoScores"], held_out: str) -> None:
     ]
     print_table(["accuracy", "seen", "95% interval", "unseen", "95% interval"], rows)
     first = next(iter(results.values()))
-    print(f"\nSeen: {first.seen.total:,} questions like those of training, about new scenes.")
+    print(
+        f"\nSeen: {first.seen.total:,} questions like those of training, about the validation "
+        "scenes, which chose the checkpoints."
+    )
     print(f"Unseen: {first.unseen.total:,} questions with {held_out}, which training never had.")
     print(f"{_INPUT_NOTES[first.seen.input]} Trained on answers alone, seed 0.")
 
@@ -139,6 +142,17 @@ def print_comparisons(comparisons: Sequence["Comparison"]) -> None:
         ["accuracy", *(_spread(each.accuracy) for each in comparisons)],
         ["worst run", *(f"{min(each.accuracy.values):.1f}" for each in comparisons)],
     ]
+    caveats = {
+        "questions on trained pictures": [f"{it.on_trained_pictures:,}" for it in comparisons],
+        "accuracy on unseen pictures": [
+            _spread(it.unseen_pictures) if it.unseen_pictures else "" for it in comparisons
+        ],
+        "questions on pictures that chose the checkpoint": [
+            "unknown" if it.chose_checkpoint is None else f"{it.chose_checkpoint:,}"
+            for it in comparisons
+        ],
+    }
+    rows += [[label, *cells] for label, cells in caveats.items() if set(cells) - {"", "0"}]
     by_part = [[name, *(_spread(each[name]) for each in parts)] for name in parts[0]]
     print_table(["", *(each.name for each in comparisons)], rows, by_part)
     first = comparisons[0]

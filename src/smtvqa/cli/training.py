@@ -74,7 +74,8 @@ def train(
     )
     print(
         f"{done.folder}: {done.steps:,} steps in {done.seconds:,.0f} s. "
-        f"Best validation accuracy: {done.val_accuracy:.1f}% at step {done.best_step:,}."
+        f"Best validation accuracy: {done.val_accuracy:.1f}% at step {done.best_step:,}, "
+        "on the pictures that chose the checkpoint."
     )
 
 

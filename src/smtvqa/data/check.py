@@ -9,9 +9,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from smtvqa.data.answers import answer_list
+from smtvqa.data.copies import Thumbnails
 from smtvqa.data.holding_back import held_back
+from smtvqa.data.listing import Listing
+from smtvqa.data.seen import Seen
 from smtvqa.data.source import Source
-from smtvqa.scoring import RULES
+from smtvqa.scoring import RULES, rule_for
 
 
 @dataclass(frozen=True)
@@ -19,7 +22,7 @@ class SplitCheck:
     questions: int
     pictures: int
     missing_pictures: int
-    shared_pictures: dict[str, int]  # by the other split. A copy under another name counts
+    shared_pictures: dict[str, int]  # by the other split. A copy counts, in any format or size
     longest_question: int  # in words
     unanswered: int
     contradicted: int  # questions that are asked again of the same picture, with another answer
@@ -34,7 +37,7 @@ class SplitCheck:
 class _Part:
     table: pa.Table
     kind: str
-    identities: Mapping[str, int]  # of the pictures that are there, in the order of names
+    identities: Mapping[str, int]  # of the pictures that are there. Copies have one
 
     def only(self, images: Sequence[str], is_wanted: bool) -> "_Part":
         is_named = pc.is_in(self.table["image"], pa.array(images, pa.string()))
@@ -50,12 +53,13 @@ class _Part:
 
 
 def check_splits(source: Source, names: Sequence[str]) -> dict[str, SplitCheck]:
-    parts = {name: _part(source, name) for name in names}
+    listings = {name: source.listing(name) for name in names}
+    parts = _parts(source, listings)
     train = source.split_to_train()
     if train in parts and not source.split_to_validate() and len(parts[train].answered):
-        whole = parts[train]
-        held = set(held_back(list(dict.fromkeys(whole.identities.values()))))
-        if images := [name for name, it in whole.identities.items() if it in held]:
+        whole, listed = parts[train], listings[train]
+        held = listed.questions["image"].filter(held_back(listed, Seen()))
+        if images := pc.unique(held).to_pylist():
             del parts[train]
             train = "train"
             parts = {
@@ -67,22 +71,28 @@ def check_splits(source: Source, names: Sequence[str]) -> dict[str, SplitCheck]:
     }
 
 
-def _part(source: Source, name: str) -> _Part:
-    if source.is_prepared:
-        split = source.split(name)
-        keys = sorted(set(zip(split.column("image"), split.picture_keys.tolist(), strict=True)))
-        return _Part(*source.table(name), dict(keys))
-    unjoined = source.unjoined(name)
-    return _Part(unjoined.questions.table, unjoined.questions.kind, unjoined.identities)
+def _parts(source: Source, listings: Mapping[str, Listing]) -> dict[str, _Part]:
+    keys = np.concatenate([np.unique(it.picture_keys) for it in listings.values()])
+    thumbnails = Thumbnails().union(*(it.thumbnails for it in listings.values()))
+    groups = dict(zip(keys.tolist(), thumbnails.grouped(keys).tolist(), strict=True))
+    return {
+        name: _Part(
+            source.table(name)[0] if source.is_prepared else source.questions(name).table,
+            it.kind,
+            {image: groups[key] for image, key in it.identities.items()},
+        )
+        for name, it in listings.items()
+    }
 
 
 def _check(name: str, parts: Mapping[str, _Part], train: _Part) -> SplitCheck:
     part = parts[name]
-    rule, answered = RULES[part.kind], part.answered
+    rule, answered = rule_for(part.kind, part.table), part.answered
     scored = answered.take(rule.scored(answered))
     coverage = majority = accuracy = None
-    if len(scored) and (known := answer_list(train.answered["answer"], rule)):
-        (majority,) = answer_list(train.answered["answer"], rule, most=1)
+    taught = rule_for(train.kind, train.answered).answers_in(train.answered)
+    if len(scored) and (known := answer_list(taught, rule)):
+        (majority,) = answer_list(taught, rule, most=1)
         credits = rule.credits(scored, known)
         earned_Q = credits.earned(np.full(len(scored), known.index(majority)))
         coverage, accuracy = credits.ceiling, 100 * float(earned_Q.mean())
@@ -104,7 +114,7 @@ def _check(name: str, parts: Mapping[str, _Part], train: _Part) -> SplitCheck:
         longest_question=0 if spaces is None else spaces + 1,
         unanswered=len(part.table) - len(answered),
         contradicted=_contradicted(answered, part.kind),
-        answers=len(answer_list(answered["answer"], rule)),
+        answers=len(answer_list(rule.answers_in(answered), rule)),
         coverage=coverage,
         majority_answer=majority,
         majority_accuracy=accuracy,

@@ -1,18 +1,21 @@
 """Joins a split's questions to their regions, and names each question that cannot be used."""
 
 from collections.abc import Mapping
-from functools import cached_property
+from dataclasses import replace
+from functools import cache, cached_property, partial
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from smtvqa.data.inputs import Fetched, Input
+from smtvqa.data.listing import Listing
 from smtvqa.data.questions import Questions
 from smtvqa.data.split import PICTURE_KEY, Provenance, Split
 from smtvqa.errors import InputError, first_few
 from smtvqa.files import short_hash
 from smtvqa.progress import say
+from smtvqa.schema import NOT_ONE_PICTURE
 from smtvqa.text.parser_model import parser_identity
 
 
@@ -22,6 +25,7 @@ class Unjoined:
     def __init__(self, questions: Questions, regions: Input) -> None:
         self.questions, self._regions = questions, regions
         self.present = regions.has(questions.images)
+        self._thumbnails = cache(partial(regions.thumbnails, sorted(self.present)))
         for path, version, images in questions.images_by_file():
             regions.require_world(images, path, version)
 
@@ -32,7 +36,9 @@ class Unjoined:
             label, origin = self.questions.files[0].path, origin.absolute()
             advice = ". --images names their folder" * (noun == "picture")
             return [f"{label}: {origin} has no {noun} for any question: {first_few(lost)}{advice}"]
-        return self._at_first_rows({image: f"{origin} has no {noun} for {image}" for image in lost})
+        return self._at_first_rows(
+            {it: NOT_ONE_PICTURE.get(it, f"{origin} has no {noun} for {it}") for it in lost}
+        )
 
     def unanswered(self) -> list[str]:
         rows = np.flatnonzero(self.questions.table["answer"].is_null().to_numpy())
@@ -49,8 +55,11 @@ class Unjoined:
         return self._at_first_rows(self._regions.damaged(sorted(self.present)[:most]))
 
     @cached_property
-    def identities(self) -> Mapping[str, int]:
-        return self._regions.identities(sorted(self.present))
+    def listing(self) -> Listing:
+        """Of the questions whose picture is there."""
+        keys = self._keys(self.questions.table)
+        table = self.questions.table.filter(keys.is_valid())
+        return Listing(table, self.questions.kind, keys.drop_null().to_numpy(), self._thumbnails)
 
     def joined(self, extractor: str, only_answered: bool) -> Split:
         questions, fetched = self.questions, self._fetched
@@ -64,16 +73,22 @@ class Unjoined:
             say(f"{questions.label}: leaving out {len(rows):,} of {len(table):,} questions")
             left_out = table.take(rows).append_column("row", pa.array(rows))
             table = table.filter(is_kept)
-        places = pc.index_in(table["image"], pa.array(list(self.identities), pa.string()))
-        keys = pa.array(list(self.identities.values()), pa.int64()).take(places)
         # Runs store the fingerprint, so it covers the content and nothing that a release changes.
         fingerprint = short_hash(questions.digests, fetched.digest)
         made = Provenance(
             questions.label, fingerprint, parser_identity(), extractor, questions.kind
         )
-        return Split.joined(
-            made, table.append_column(PICTURE_KEY, keys), fetched.store, fetched.rows, left_out
-        )
+        table = table.append_column(PICTURE_KEY, self._keys(table))
+        split = Split.joined(made, table, fetched.store, fetched.rows, left_out)
+        return replace(split, find_thumbnails=self._thumbnails)
+
+    def _keys(self, table: pa.Table) -> pa.ChunkedArray:
+        places = pc.index_in(table["image"], pa.array(list(self._identities), pa.string()))
+        return pa.array(list(self._identities.values()), pa.int64()).take(places)
+
+    @cached_property
+    def _identities(self) -> Mapping[str, int]:
+        return self._regions.identities(sorted(self.present))
 
     @cached_property
     def _fetched(self) -> Fetched:

@@ -18,6 +18,7 @@ class Sight:
     scenes: Path | None = None
     images: Path | None = None
     skip_unusable: bool = False
+    is_resumed: bool = False  # then the run's fingerprint vouches for what is joined
 
     @classmethod
     def of(

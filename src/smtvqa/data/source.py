@@ -1,21 +1,26 @@
 """Opens a SOURCE, and gives each of its splits with its regions."""
 
 import shutil
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import asdict, replace
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
 from typing import Literal
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
 
 from smtvqa.data.inputs import Input
 from smtvqa.data.inputs.feature_files import FileInput
 from smtvqa.data.inputs.pictures import PictureInput
 from smtvqa.data.inputs.scenes import SceneInput
 from smtvqa.data.joining import Unjoined
+from smtvqa.data.listing import Listing
 from smtvqa.data.questions import Questions
+from smtvqa.data.reading import Reading
 from smtvqa.data.sight import Sight
 from smtvqa.data.split import Split
 from smtvqa.errors import SKIP_ADVICE, InputError, refuse, unknown_name
@@ -27,7 +32,7 @@ from smtvqa.schema import GQA, TABLE, VQA
 from smtvqa.vision.choice import fitting_extractor
 from smtvqa.vision.extractor import DETECTOR_FILE, SCENE, essence
 
-_MANIFEST = "prepared.json"
+_MANIFEST, _ALL_ROWS = "prepared.json", "all_rows.parquet"
 _MEND_ADVICE = "--skip-unusable passes over no malformed row, and over no whole split."
 _PICTURES_TO_CHOOSE_BY, _PICTURES_TO_TRY = 24, 1000
 # Which questions need an answer: none, all, or all in a table that has any.
@@ -42,22 +47,32 @@ class Source:
         path: str | PathLike[str],
         sight: Sight | None = None,
         columns: Mapping[str, str] | None = None,
+        remembered: Reading | None = None,
     ) -> None:
         self.path, self.sight = Path(path), sight or Sight()
+        remembered = remembered or Reading()
         self.files: dict[str, SplitFiles] = {}
+        self.known_words: Collection[str] = ()  # a run's, which need not be English
         self._questions: dict[str, Questions] = {}
         self._unjoined: dict[str, Unjoined] = {}
         if (self.path / _MANIFEST).is_file():
             given = {"scenes": self.sight.scenes, "images": self.sight.images, "column": columns}
             for option in filter(given.get, given):
                 raise InputError(f"{self.path} is prepared and has its features. Drop --{option}.")
-            manifest = read_json(self.path / _MANIFEST)
-            self.is_closure = isinstance(manifest, dict) and bool(manifest.get("is_closure"))
-            self.split_names = sorted(p.parent.name for p in self.path.glob("*/split.json"))
+            abouts = {p.parent.name: read_json(p) for p in sorted(self.path.glob("*/split.json"))}
+            self.split_names, manifest = sorted(abouts), read_json(self.path / _MANIFEST)
+            try:
+                self.is_closure = bool(manifest.get("is_closure"))
+                self.is_table = any(it.get("kind") == TABLE for it in abouts.values())
+                self.reading = remembered.after_prepared(
+                    self.path, Reading(**manifest.get("reading", {}))
+                )
+            except (AttributeError, TypeError, ValueError) as error:
+                raise InputError(f"{self.path}: the prepared data is damaged ({error})") from error
         elif (self.path.parent / _MANIFEST).is_file() and self.path.is_dir():
             raise InputError(f"{self.path} is one split. Name {self.path.parent}, and use --split.")
         else:
-            layout = find_layout(self.path, columns or {})
+            layout = find_layout(self.path, remembered.columns_for(self.path, columns or {}))
             self.is_closure, self.split_names = layout.is_closure, list(layout.splits)
             for name, files in layout.splits.items():
                 scenes = self.sight.scenes or files.scenes
@@ -66,6 +81,14 @@ class Source:
                 self.files[name] = replace(
                     files, scenes=scenes, images=self.sight.images or files.images
                 )
+            self.is_table = all(it.kind == TABLE for it in self.files.values())
+            question_files = [file for it in self.files.values() for file in it.questions]
+            self.reading = remembered.after(question_files, columns or {})
+        own = self.split_names if self.is_table else ()  # a benchmark has its usual splits
+        split, val_split = (
+            it if it in own else None for it in (remembered.split, remembered.val_split)
+        )
+        self.reading = replace(self.reading, split=split, val_split=val_split)
 
     @property
     def is_prepared(self) -> bool:
@@ -85,14 +108,30 @@ class Source:
     def first_of(self, *names: str) -> str | None:
         return next((name for name in names if name in self.split_names), None)
 
+    def choose_splits(self, split: str | None, val_split: str | None) -> None:
+        """To train and to validate on, in place of the remembered ones or the usual ones."""
+        old = self.reading
+        kept, kept_val = (
+            None if it in (split, val_split) else it for it in (old.split, old.val_split)
+        )
+        for option, name, own in (("split", split, kept), ("val-split", val_split, kept_val)):
+            if own and not name:
+                say(f"using --{option} {own}, as in the earlier training")
+        self.reading = replace(old, split=split or kept, val_split=val_split or kept_val)
+
     def split_to_train(self) -> str | None:
-        return self.first_of("train", "trainA", WHOLE_FILE)
+        return self.reading.split or self.first_of("train", "trainA", WHOLE_FILE)
 
     def split_to_validate(self) -> str | None:
         """Never one that tests generalisation, as CoGenT's valB does."""
+        # Whoever trains on a val or test split, such as that one, wants validation like it.
+        if self.reading.val_split or (self.reading.split or "").startswith(("val", "test")):
+            return self.reading.val_split
         return self.first_of("val", "valA", "testdev")
 
     def split_to_evaluate(self) -> str:
+        if self.reading.val_split:
+            return self.reading.val_split
         usual = (
             ("test", "val") if self.is_closure else ("val", "valB", "valA", "testdev", WHOLE_FILE)
         )
@@ -116,6 +155,7 @@ class Source:
         files = self.files[name]
         # GQA's test splits have no scene graphs.
         if files.images and (self.sight.images or not files.scenes or files.kind == GQA):
+            self.questions(name).require_english(self.known_words)
             names = self.questions(name).images
             some = names[:: max(1, len(names) // (4 * _PICTURES_TO_CHOOSE_BY))]
             found = find_pictures(files.images, some, name, self._may_leave(files))
@@ -138,6 +178,36 @@ class Source:
         refuse(self.questions(name).problems)
         return self.questions(name).table, self.questions(name).kind
 
+    def all_rows(self) -> pa.Table:
+        """A table's questions in its order, each with its `split` and its `row` in that."""
+        if (self.path / _ALL_ROWS).is_file():
+            try:
+                return pq.read_table(self.path / _ALL_ROWS)
+            except (OSError, ValueError) as error:
+                raise InputError(f"{self.path}: the prepared data is damaged ({error})") from error
+        return self._rows_of(self.split_names)
+
+    def paths(self, *names: str) -> set[Path]:
+        """Where the questions of those splits lie."""
+        if self.is_prepared:
+            return {self.path.resolve() / name for name in names}
+        return {file.path.resolve() for name in names for file in self.files[name].questions}
+
+    def are_apart(self, one: str, other: str) -> bool:
+        """Whether the two splits come from different files."""
+        if self.is_prepared:
+            return self._prepared(one).provenance.source != self._prepared(other).provenance.source
+        return self.paths(one).isdisjoint(self.paths(other))
+
+    def listing(self, name: str) -> Listing:
+        return (self._prepared(name) if self.is_prepared else self.unjoined(name)).listing
+
+    @property
+    def doubtful_images(self) -> list[str]:
+        """Those of val and test splits that were joined to features by ids that name no split."""
+        is_joined = self.sight.feature_files and not self.is_prepared
+        return sorted(self._file_input.doubtful) if is_joined else []
+
     def can_see(self, name: str) -> bool:
         """Whether there is anything from which that split could get its regions."""
         if self.is_prepared:
@@ -148,14 +218,15 @@ class Source:
         return bool(files.images if self.sight.extractor else files.scenes)
 
     def picture_files(self, images: Sequence[str], name: str) -> dict[str, Path]:
-        """Of those that it has, to show to people. Without such a split, they were held back."""
-        files = self.files.get(name := self.first_of(name) or self.split_to_train() or name)
+        """Of those that it has, to show to people."""
+        files = self.files.get(name)
         if not (files and files.images):
             return {}
         return find_pictures(files.images, images, name, self._may_leave(files))
 
     def unjoined(self, name: str) -> Unjoined:
         if name not in self._unjoined:
+            self.questions(name).require_english(self.known_words)
             self._unjoined[name] = Unjoined(self.questions(name), self._input(name))
         return self._unjoined[name]
 
@@ -193,7 +264,21 @@ class Source:
                 split.save(folder / name)
             if self.detector_file:
                 shutil.copyfile(self.detector_file, folder / DETECTOR_FILE)
-            write_json(folder / _MANIFEST, {"is_closure": self.is_closure})
+            if self.is_table and len(splits) > 1:
+                pq.write_table(self._rows_of(list(splits)), folder / _ALL_ROWS, compression="zstd")
+            manifest = {"is_closure": self.is_closure, "reading": asdict(self.reading)}
+            write_json(folder / _MANIFEST, manifest)
+
+    def _rows_of(self, names: Sequence[str]) -> pa.Table:
+        tables = {name: self.table(name)[0] for name in names}
+        whole = pa.concat_tables(listed_rows(it, name) for name, it in tables.items())
+        if len(names) > 1 and len(self.paths(*names)) == 1:  # its splits may take turns
+            in_file = Questions([replace(self.files[names[0]].questions[0], part=None)]).table
+            places = pa.concat_tables(it.select(["place"]) for it in tables.values())["place"]
+            whole = whole.take(pc.sort_indices(pc.index_in(places, in_file["place"])))
+        if pc.count_distinct(whole["id"]).as_py() < len(whole):
+            return whole.set_column(1, "id", pa.array(np.arange(len(whole))).cast(pa.string()))
+        return whole
 
     def _prepared(self, name: str) -> Split:
         self.require_split(name)
@@ -208,7 +293,7 @@ class Source:
     @cached_property
     def _file_input(self) -> FileInput:
         assert self.sight.feature_files
-        return FileInput(self.sight.feature_files, self.sight.skip_unusable)
+        return FileInput(self.sight.feature_files, self.sight.skip_unusable, self.sight.is_resumed)
 
     def _may_leave(self, files: SplitFiles) -> bool:
         return files.kind == TABLE  # whose paths, such as ../photos/a.jpg, start from the table
@@ -236,6 +321,12 @@ class Source:
                 "have none. A new run can start from pictures, with --features and --images."
             )
         return SceneInput(files.scenes, files.questions)
+
+
+def listed_rows(questions: pa.Table, split: str) -> pa.Table:
+    listed = questions.select(["set", "id", "image", "question"])
+    listed = listed.append_column("split", pa.repeat(split, len(listed)))
+    return listed.append_column("row", [np.arange(len(listed))])
 
 
 def _needs_answers(part: Unjoined, answers: Answers) -> bool:

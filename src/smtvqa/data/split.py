@@ -1,11 +1,12 @@
 """One prepared split: parsed questions in Parquet, and regions in float16 memory maps."""
 
 import dataclasses
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Self
+from zipfile import BadZipFile
 
 import numpy as np
 import pyarrow as pa
@@ -13,18 +14,20 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
+from smtvqa.data.copies import Thumbnails
+from smtvqa.data.listing import Listing
 from smtvqa.data.questions import PARSE_COLUMNS, beside, parse_columns, question_table
 from smtvqa.data.regions import RegionStore
 from smtvqa.errors import SKIP_ADVICE, InputError, first_few
 from smtvqa.files import read_json, write_json
 from smtvqa.schema import CLEVR_KIND, Example, Ints, Parses, Regions
-from smtvqa.scoring import RULES
+from smtvqa.scoring import rule_for
 from smtvqa.scoring.rule import Rule
 from smtvqa.text.parser_model import parser_identity
 
 PREPARED_FORMAT = 1
 PICTURE_KEY = "picture_key"
-_LEFT_OUT = "left_out.parquet"
+_LEFT_OUT, _THUMBNAILS = "left_out.parquet", "thumbnails.npz"
 
 
 @dataclass(frozen=True)
@@ -45,6 +48,7 @@ class Split:
     regions: RegionStore
     left_out: pa.Table | None = None  # the unusable questions, each with its `row` among all
     read_as: Mapping[str, str] = field(default_factory=dict)  # known words in place of new ones
+    find_thumbnails: Callable[[], Thumbnails] = Thumbnails
 
     @classmethod
     def build(
@@ -87,6 +91,8 @@ class Split:
         if self.left_out is not None:
             pq.write_table(self.left_out, folder / _LEFT_OUT, compression="zstd")
         self.regions.save(folder, self.pictures)
+        if len(self.listing.thumbnails.keys):
+            np.savez(folder / _THUMBNAILS, **vars(self.listing.thumbnails))
         about = {"format": PREPARED_FORMAT, **dataclasses.asdict(self.provenance)}
         write_json(folder / "split.json", about)
 
@@ -100,7 +106,9 @@ class Split:
                 )
             questions = pq.read_table(folder / "questions.parquet")
             left_out = pq.read_table(folder / _LEFT_OUT) if (folder / _LEFT_OUT).exists() else None
-            return cls(Provenance(**about), questions, RegionStore.load(folder), left_out)
+            find = partial(_stored_thumbnails, folder / _THUMBNAILS)
+            regions = RegionStore.load(folder)
+            return cls(Provenance(**about), questions, regions, left_out, find_thumbnails=find)
         except (AttributeError, EOFError, KeyError, OSError, TypeError, ValueError) as error:
             raise InputError(f"{folder}: the prepared data is damaged ({error})") from error
 
@@ -109,7 +117,7 @@ class Split:
 
     @property
     def rule(self) -> Rule:
-        return RULES[self.provenance.kind]
+        return rule_for(self.provenance.kind, self.questions)
 
     def words_among(self, wanted: Collection[str]) -> list[list[str]]:
         """For each question, those of its words."""
@@ -178,6 +186,11 @@ class Split:
         rows, places = np.unique(self.image_rows, return_inverse=True)
         return np.array([self.regions.key(row, "") for row in rows], np.int64)[places]
 
+    @cached_property
+    def listing(self) -> Listing:
+        kind = self.provenance.kind
+        return Listing(self.questions, kind, self.picture_keys, self.find_thumbnails)
+
     @property
     def region_counts(self) -> Ints:
         return np.diff(self.regions.starts)[self.image_rows]
@@ -202,3 +215,13 @@ class Split:
             [self.read_as.get(word, word) for word in words.dictionary.to_pylist()],
             tags.dictionary.to_pylist(),
         )
+
+
+def _stored_thumbnails(path: Path) -> Thumbnails:
+    if not path.exists():
+        return Thumbnails()
+    try:
+        with np.load(path) as arrays:
+            return Thumbnails(**arrays)
+    except (BadZipFile, EOFError, OSError, TypeError, ValueError) as error:
+        raise InputError(f"{path}: the prepared data is damaged ({error})") from error

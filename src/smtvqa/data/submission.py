@@ -37,7 +37,12 @@ def score(
     if questions["answer"].null_count:
         blank = questions.filter(questions["answer"].is_null())["id"].to_pylist()
         raise InputError(f"{label} has no answer to score against for question {first_few(blank)}")
-    given = _in_order(listed, path, questions, kind, label)
+    # `predict` answers all of a table's splits.
+    if opened.is_table and len(questions) < len(listed) == len(whole := opened.all_rows()):
+        answers = _in_order(listed, path, whole, kind, str(source))
+        given = [it for it, own in zip(answers, column(whole, "split"), strict=True) if own == name]
+    else:
+        given = _in_order(listed, path, questions, kind, label)
     key = normalised if kind == VQA else RULES[kind].key
     possible = set(map(key, rule_for(kind, questions).answers_in(questions).to_pylist()))
     strange = [it for it in given if it not in (None, DECLINED) and key(str(it)) not in possible]

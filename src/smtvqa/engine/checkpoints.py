@@ -40,25 +40,19 @@ def save_last(folder: Path, run: Run, model: Model, optimizers: Optimizers, plac
         tensors["random/cuda"] = torch.cuda.get_rng_state()
     # The checkpoint comes last. Whatever a killed run wrote before it, resuming writes again.
     write_file(folder / METRICS, "".join(json.dumps(row) + "\n" for row in place.metrics).encode())
-    write_tensors(folder / CHECKPOINTS["last"], tensors, asdict(place) | {"of": _owner(run)})
+    write_tensors(folder / CHECKPOINTS["last"], tensors, asdict(place) | run.marks)
 
 
 def restore_last(run: Run, model: Model, optimizers: Optimizers) -> Place:
     path = run.folder / CHECKPOINTS["last"]
     tensors, notes = read_tensors(path)
+    run.require_own_checkpoint(notes)
     set_weights(model, under(WEIGHTS_PREFIX, tensors), path)
     try:
-        if notes.pop("of", _owner(run)) != _owner(run):
-            raise InputError(f"{path} is from a run with another seed, length or data")
         optimizers.restore(under("optimizer/", tensors))
         torch.set_rng_state(tensors["random/cpu"])
         if next(model.parameters()).is_cuda and "random/cuda" in tensors:
             torch.cuda.set_rng_state(tensors["random/cuda"])
-        return Place(**notes)
+        return Place(**{name: it for name, it in notes.items() if name not in run.marks})
     except (AttributeError, IndexError, KeyError, RuntimeError, TypeError, ValueError) as error:
         raise InputError(f"{path} is damaged ({error!r})") from error
-
-
-def _owner(run: Run) -> list[object]:
-    data, settings = run.data["train"], run.recipe.training
-    return [settings.seed, settings.total_steps(data["questions"]), data["fingerprint"]]

@@ -25,6 +25,9 @@ class Comparison:
     templates: dict[str, Spread]
     input: str
     skipped: int
+    on_trained_pictures: int
+    unseen_pictures: Spread | None
+    chose_checkpoint: int | None
     split: str
     scoring: str
 
@@ -65,6 +68,7 @@ def compare(
             require_same_questions(first_exam := first_exam or exam, exam)
             results.append(exam.evaluation)
         first = next(iter(group.values()))
+        unseen = [it.unseen_pictures.accuracy for it in results if it.unseen_pictures]
         comparisons.append(
             Comparison(
                 name=_label(first, [next(iter(other.values())) for other in groups.values()]),
@@ -74,6 +78,9 @@ def compare(
                 templates=_spreads([result.templates for result in results]),
                 input=results[0].input,
                 skipped=results[0].skipped,
+                on_trained_pictures=results[0].on_trained_pictures,
+                unseen_pictures=Spread.of(unseen) if unseen else None,
+                chose_checkpoint=results[0].chose_checkpoint,
                 split=results[0].split,
                 scoring=results[0].scoring,
             )

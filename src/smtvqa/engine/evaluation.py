@@ -1,9 +1,10 @@
 """`evaluate`: a run's score on a source."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from os import PathLike
 
+import numpy as np
 import pyarrow as pa
 
 from smtvqa import team
@@ -15,10 +16,11 @@ from smtvqa.engine.answering import adjusted, answers_to, warn_before_answering
 from smtvqa.engine.inference import BATCH_SIZE
 from smtvqa.engine.matching import source_for
 from smtvqa.engine.run import Run
-from smtvqa.engine.split_choice import asked_split, default_split
-from smtvqa.errors import InputError
+from smtvqa.engine.split_choice import Asked, asked_split
+from smtvqa.errors import InputError, counted
 from smtvqa.progress import say
 from smtvqa.scoring import Scores
+from smtvqa.scoring.figures import Score
 from smtvqa.vision.extractor import input_kind
 
 
@@ -27,9 +29,31 @@ class Evaluation(Scores):
     coverage: float  # the best accuracy that the run's list of answers allows
     with_unknown_words: float  # the percentage of questions with a word that training never had
     on_trained_pictures: int  # questions about a picture that the run was trained on
+    unseen_pictures: Score | None  # the other questions alone, where there are both kinds
+    chose_checkpoint: int | None  # questions about a picture that did. None if the run cannot tell
     skipped: int  # left out of the total, with `skip_unusable`
     input: str
     extractor: str
+
+    @property
+    def caveats(self) -> list[str]:
+        """What has to stand beside the figure, wherever that is printed."""
+        notes = []
+        if self.on_trained_pictures:
+            notes.append(f"About pictures that it was trained on: {self.on_trained_pictures:,}.")
+        if unseen := self.unseen_pictures:
+            notes.append(
+                f"On unseen pictures alone: {unseen.accuracy:.1f}% of "
+                f"{counted(unseen.total, 'question')}."
+            )
+        if self.chose_checkpoint is None:
+            notes.append("Some of these pictures may have chosen the checkpoint.")
+        elif self.chose_checkpoint:
+            notes.append(
+                f"About validation pictures, which chose the checkpoint: {self.chose_checkpoint:,}."
+                " That flatters the figure."
+            )
+        return notes
 
 
 @dataclass(frozen=True)
@@ -38,6 +62,7 @@ class Exam:
 
     run: Run
     source: Source
+    within: str  # the source's split that `data` is, or is part of
     data: Split
     answers: list[str | None]
     confidences: list[float]
@@ -74,10 +99,9 @@ def examine(
 ) -> Exam:
     warn_before_answering(run, source)
     with team.leader_first():
-        name, data = (
-            (split, asked_split(run, source, split, "all")) if split else default_split(run, source)
-        )
-    if seen := int(run.seen.has_picture(data).sum()):
+        asked = asked_split(run, source, split)
+    name, data = asked.name, asked.data
+    if seen := int(asked.is_trained.sum()):
         say(f"warning: {seen:,} of {len(data):,} questions are about pictures that were trained on")
     answers = answers_to(run, data, checkpoint, batch_size)
     scores = scores_on(source, name, data.questions, data.provenance.kind, answers["answer"])
@@ -87,11 +111,31 @@ def examine(
         coverage=data.rule.credits(scored, run.vocabulary.answers).ceiling,
         with_unknown_words=100 * sum(map(bool, answers["unknown_words"])) / len(data),
         on_trained_pictures=seen,
+        unseen_pictures=unseen_score(asked, answers["answer"], source.is_closure),
+        chose_checkpoint=asked.validated_questions if checkpoint == "best" else 0,
         skipped=data.skipped,
         input=input_kind(data.provenance.extractor),
         extractor=data.provenance.extractor,
     )
-    return Exam(run, source, data, answers["answer"], answers["confidence"], evaluation)
+    given, confidences = answers["answer"], answers["confidence"]
+    return Exam(run, source, asked.within, data, given, confidences, evaluation)
+
+
+def unseen_score(asked: Asked, given: Sequence[str | None], is_mean_of_sets: bool) -> Score | None:
+    rows, rule = np.flatnonzero(~asked.is_trained), asked.data.rule
+    if not asked.is_trained.any() or not len(
+        rule.scored(unseen := asked.data.questions.take(rows))
+    ):
+        return None
+    scores = Scores.of_answers(
+        rule,
+        unseen,
+        [given[n] for n in rows.tolist()],
+        label="",
+        split="",
+        is_mean_of_sets=is_mean_of_sets,
+    )
+    return Score(scores.accuracy, scores.correct, scores.total, scores.interval)
 
 
 def require_same_questions(first: Exam, other: Exam) -> None:
@@ -101,3 +145,9 @@ def require_same_questions(first: Exam, other: Exam) -> None:
             f"the runs were trained on different parts of {first.source.path}, so they would be "
             "scored on different questions. Compare them on pictures that none was trained on."
         )
+    for role in ("image", "question", "answer"):
+        if first.data.questions[role] != other.data.questions[role]:
+            raise InputError(
+                f"the runs read the {role} from different columns of {first.source.path}. "
+                f"Choose one with --column {role}=NAME."
+            )

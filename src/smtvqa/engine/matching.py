@@ -13,7 +13,8 @@ from smtvqa.vision.extractor import SCENE, input_kind
 def source_for(
     run: Run, path: str | PathLike[str], sight: Sight, columns: Mapping[str, str] | None = None
 ) -> Source:
-    source = Source(path, sight, columns)
+    source = Source(path, sight, columns, run.reading)
+    source.known_words = run.vocabulary.roles
     if source.is_prepared:  # `run.encode` checks each split
         return source
     if sight.identity is None:

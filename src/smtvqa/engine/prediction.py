@@ -6,15 +6,20 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+import pyarrow as pa
+
 from smtvqa import team
 from smtvqa.data.sight import Sight
+from smtvqa.data.source import Source, listed_rows
+from smtvqa.data.split import Split
 from smtvqa.engine.answering import adjusted, answers_to, warn_before_answering
 from smtvqa.engine.matching import source_for
 from smtvqa.engine.run import Run
-from smtvqa.engine.split_choice import asked_split
+from smtvqa.engine.split_choice import all_splits, asked_split
 from smtvqa.errors import InputError, counted, unknown_name
 from smtvqa.files import write_file
 from smtvqa.progress import say
+from smtvqa.readers.layouts import WHOLE_FILE
 from smtvqa.readers.predictions import DECLINED, FORMATS, exported, require_exportable
 
 _LEFT_OUT = "Its picture or features are missing or damaged."
@@ -35,7 +40,10 @@ def predict(
     embeddings: str | PathLike[str] | None = None,
     guess: bool = False,
 ) -> list[dict[str, Any]]:
-    """One record a question, in the source's order. With `out`, also written to that new file."""
+    """One record a question, in the source's order. With `out`, also written to that new file.
+
+    Without `split`, that is every row of a table, and a benchmark's usual split.
+    """
     format = format or ("csv" if str(out).lower().endswith(".csv") else "jsonl")
     if format not in FORMATS:
         raise InputError(unknown_name("format", format, FORMATS))
@@ -47,15 +55,13 @@ def predict(
     found = source_for(opened, source, Sight.of(features, scenes, images, skip_unusable), columns)
     warn_before_answering(opened, found)
     with team.leader_first():
-        data = asked_split(opened, found, split or found.split_to_evaluate(), "none")
-    asked = data.with_left_out().select(["set", "id", "image", "question"])
+        asked, splits = _questions(opened, found, split)
     require_exportable(asked["id"].to_pylist(), format, str(source))
 
-    unanswered = {"answer": None, "confidence": 0.0, "reason": _LEFT_OUT}
-    records = [it | unanswered | {"unknown_words": [], "read_as": {}} for it in asked.to_pylist()]
-    for name, values in answers_to(opened, data).items():
-        for row, value in zip(data.kept_rows.tolist(), values, strict=True):
-            records[row][name] = value
+    answers = {name: _answers(opened, data) for name, data in splits.items()}
+    records = asked.to_pylist()
+    for record in records:
+        record.update(answers[record.pop("split")][record.pop("row")])
     if out is not None and team.is_leader():
         if format not in ("jsonl", "csv") and (
             count := sum(it["answer"] is None for it in records)
@@ -65,3 +71,25 @@ def predict(
         write_file(Path(out), exported(records, format).encode())
     team.meet()  # so that the file is there for every process
     return records
+
+
+def _questions(run: Run, source: Source, name: str | None) -> tuple[pa.Table, dict[str, Split]]:
+    """In the shape of `Source.all_rows`, and the splits that they are in."""
+    if source.is_table and name in (None, WHOLE_FILE) and name not in source.split_names:
+        splits = all_splits(run, source)
+        return source.all_rows(), splits
+    name = name or source.split_to_evaluate()
+    data = asked_split(run, source, name, "none").data
+    return listed_rows(data.with_left_out(), name), {name: data}
+
+
+def _answers(run: Run, data: Split) -> list[dict[str, Any]]:
+    """For each row, even one that was left out."""
+    answers: list[dict[str, Any]] = [
+        {"answer": None, "confidence": 0.0, "reason": _LEFT_OUT, "unknown_words": [], "read_as": {}}
+        for _ in range(len(data) + data.skipped)
+    ]
+    for name, values in answers_to(run, data).items():
+        for row, value in zip(data.kept_rows.tolist(), values, strict=True):
+            answers[row][name] = value
+    return answers

@@ -3,16 +3,18 @@
 import importlib.metadata
 import json
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
 from typing import Any, Self
 
+import numpy as np
 import torch
 
 from smtvqa.data.encoded import EncodedSplit
-from smtvqa.data.seen import INHERITED_FILE, OWN_FILE, Seen
+from smtvqa.data.reading import Reading
+from smtvqa.data.seen import INHERITED_FILE, OWN_FILE, SEEN_FILES, VALIDATION_FILE, Seen
 from smtvqa.data.signature import unlike_features
 from smtvqa.data.split import Split
 from smtvqa.data.vocabulary import VOCABULARY_FILES, Vocabulary
@@ -47,13 +49,17 @@ RUN_FORMAT = 1
 ABOUT, METRICS = "run.json", "metrics.jsonl"
 CHECKPOINTS = {"best": "model.safetensors", "last": "last.safetensors"}
 WEIGHTS_PREFIX = "model/"  # in the last checkpoint, which also holds the optimiser
+_ADJUSTABLE = ("decline", "embeddings")  # by the options of a command that answers
+_HOW_TO_PROVE = (
+    ". If it is the pictures that are unlike, prove that: add a question about one that was "
+    "trained on, and its record from training."
+)
 _FILES = [
     ABOUT,
     METRICS,
     *CHECKPOINTS.values(),
     *VOCABULARY_FILES,
-    OWN_FILE,
-    INHERITED_FILE,
+    *SEEN_FILES,
     DETECTOR_FILE,
     LOCK,
 ]
@@ -68,6 +74,7 @@ class Run:
     extractor: str
     data: Mapping[str, Any]  # what it was trained and validated on
     started_from: Mapping[str, str] | None = None  # the name and the digest of a run's weights
+    reading: Reading = field(default_factory=Reading)
 
     def save(self, folder: Path) -> None:
         self.vocabulary.save(folder)
@@ -79,6 +86,7 @@ class Run:
             "parser": self.parser,
             "extractor": self.extractor,
             "data": self.data,
+            "reading": asdict(self.reading),
             "started_from": self.started_from,
             "made_with": {"smtvqa": _own_version(), "torch": torch.__version__},
         }
@@ -104,11 +112,12 @@ class Run:
             if {*map(type, texts)} != {str} or {*map(type, counts)} != {int}:
                 raise TypeError("a name that is no text, or a count that is no whole number")
             identity = (about["parser"], about["extractor"], data, about.get("started_from"))
+            reading = Reading(**about.get("reading", {}))
         except InputError as error:
             raise InputError(f"{path}: {error}") from error
-        except (KeyError, TypeError) as error:
+        except (AttributeError, KeyError, TypeError) as error:
             raise InputError(f"{path} is damaged ({error!r})") from error
-        return cls(folder, recipe, Vocabulary.load(folder), *identity)
+        return cls(folder, recipe, Vocabulary.load(folder), *identity, reading)
 
     @classmethod
     def named(cls, name: str | PathLike[str]) -> Self:
@@ -156,7 +165,9 @@ class Run:
         path = self.folder / CHECKPOINTS[checkpoint]
         if not path.exists() and checkpoint == "best":
             raise InputError(f"{path} does not exist. `train --resume` writes it.")
-        tensors, _ = read_tensors(path)
+        tensors, notes = read_tensors(path)
+        if checkpoint == "last":
+            self.require_own_checkpoint(notes)
         self.require_weights_for_its_size(checkpoint)
         with torch.random.fork_rng(devices=[]):  # loading must not disturb the caller's numbers
             model = self.new_model()
@@ -164,6 +175,42 @@ class Run:
             model, tensors if checkpoint == "best" else under(WEIGHTS_PREFIX, tensors), path
         )
         return model.eval()
+
+    @property
+    def marks(self) -> dict[str, Any]:
+        """What its last checkpoint notes, to be told from any other run's."""
+        train, settings = self.data["train"], self.recipe.training
+        made_with = {
+            name: it for name, it in self.recipe.decisive_values.items() if name not in _ADJUSTABLE
+        } | {
+            "model": self.recipe.model_name,
+            "features": essence(self.extractor),
+            "number of questions": train["questions"],
+            "validation split": self.data["val"]["fingerprint"],
+            "run to start from": (self.started_from or {}).get("weights"),
+        }
+        return {
+            "of": [settings.seed, settings.total_steps(train["questions"]), train["fingerprint"]],
+            "made_with": json.loads(json.dumps(made_with)),  # as it is read back
+        }
+
+    def require_own_checkpoint(self, notes: Mapping[str, Any]) -> None:
+        path, own = self.folder / CHECKPOINTS["last"], self.marks
+        try:
+            theirs = notes.get("made_with", {})
+            others = [name for name, it in own["made_with"].items() if theirs.get(name, it) != it]
+            if notes.get("of", own["of"]) != own["of"]:
+                others = ["seed, length or data"]
+            # Where it notes no settings, its losses tell.
+            rows = () if theirs else zip(notes["metrics"], self.metrics() or (), strict=False)
+            if any(a["answer_loss"] != b["answer_loss"] for a, b in rows):
+                others.append(f"course of training than {METRICS} records")
+        except (AttributeError, KeyError, TypeError) as error:
+            raise InputError(f"{path} is damaged ({error!r})") from error
+        if others:
+            raise InputError(
+                f"{path} is from a run with another {others[0]}. Put this run's own file back."
+            )
 
     def require_weights_for_its_size(self, checkpoint: str) -> None:
         """Or a small file with large settings could have all memory filled with a new model."""
@@ -220,15 +267,34 @@ class Run:
         made = split.provenance
         self.require_parser(made.parser)
         self.require_extractor(made.extractor, made.source)
-        if difference := unlike_features(split, self.vocabulary):
+        difference = unlike_features(split, self.vocabulary)
+        if difference and not self._vouches_for(split):
+            is_in_doubt = split.regions.width == len(self.vocabulary.feature_mean)
             raise InputError(
                 f"{self.name} was trained on features from {self.extractor!r}, and those from "
                 f"{made.extractor!r} are another extractor's: {difference}"
+                + (_HOW_TO_PROVE if is_in_doubt else "")
             )
+
+    def _vouches_for(self, split: Split) -> bool:
+        """Its own data, or any with a record of that, is of its extractor however it looks."""
+        is_own = split.provenance.fingerprint in (it["fingerprint"] for it in self.data.values())
+        is_stored = (self.folder / ABOUT).is_file()  # a new run has yet to check its val split
+        return is_stored and (is_own or bool(np.isin(split.picture_keys, self.seen.pictures).any()))
 
     @cached_property
     def seen(self) -> Seen:
         return Seen.load(self.folder / OWN_FILE)
+
+    @cached_property
+    def inherited(self) -> Seen:
+        """The part of `seen` from before fine-tuning."""
+        return Seen.load(self.folder / INHERITED_FILE)
+
+    @cached_property
+    def validated(self) -> Seen:
+        """What chose its best checkpoint."""
+        return Seen.load(self.folder / VALIDATION_FILE)
 
     @cached_property
     def neighbours(self) -> Neighbours | None:

@@ -1,49 +1,190 @@
-"""Which of a source's questions a run is asked, where some may be those that it was trained on."""
+"""Which of a source's questions a run is asked, and which of those it has met before.
 
-from smtvqa.data.holding_back import parted
+A split that is named is taken whole. So is a separate test, even if it shares pictures with
+training. Of the run's own data, the default is only the pictures that it was not trained on.
+"""
+
+import re
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from smtvqa.data.holding_back import held_back
+from smtvqa.data.inputs.id_matching import ID_ADVICE
+from smtvqa.data.listing import Listing
+from smtvqa.data.seen import Seen
 from smtvqa.data.source import Answers, Source
 from smtvqa.data.split import Split
 from smtvqa.engine.run import Run
+from smtvqa.errors import InputError
 from smtvqa.progress import say
 from smtvqa.readers.layouts import WHOLE_FILE
+from smtvqa.vision.extractor import input_kind
 
 HELD_BACK = "val"
+_TEST = re.compile(r"(?<![a-z])test", re.IGNORECASE)
+_MOST, _NEARLY_ALL = 0.5, 0.9
+Mask = NDArray[np.bool_]
 
 
-def asked_split(run: Run, source: Source, name: str, answers: Answers) -> Split:
+@dataclass(frozen=True)
+class Asked:
+    name: str  # for people
+    within: str  # the source's split that it is, or is part of
+    data: Split
+    is_trained: Mask  # for each question, whether its picture was trained on
+    is_validated: Mask | None  # None where the run has not noted enough to tell
+
+    @property
+    def validated_questions(self) -> int | None:
+        return None if self.is_validated is None else int(self.is_validated.sum())
+
+    def only(self, rows: Mask, name: str) -> "Asked":
+        is_validated = None if self.is_validated is None else self.is_validated[rows]
+        return Asked(name, self.within, self.data.take(rows), self.is_trained[rows], is_validated)
+
+
+def asked_split(run: Run, source: Source, name: str | None, answers: Answers = "all") -> Asked:
     """Where a source has no val split, what `train` holds back from it is that."""
-    whole = _to_be_parted(source)
-    if name != HELD_BACK or not whole:
-        return source.split(name, answers)
-    data = source.split(whole, answers)
-    if (unseen := _unseen_part(run, data, whole)) is not None:
-        return unseen
-    return parted(data, run.seen)[1]
+    memory, train, val = _Memory(run, source), source.split_to_train(), source.split_to_validate()
+    parted = None if val or source.is_closure else train
+    if name == HELD_BACK and parted and name not in source.split_names:
+        asked = memory.of(parted, answers)
+        if asked.is_trained.any():
+            return _untrained_part(run, source, asked, HELD_BACK)
+        is_held = held_back(asked.data.listing, Seen())
+        return asked.only(is_held if is_held.any() else ~is_held, HELD_BACK)
+    if name:
+        return memory.of(name, answers)
+    name = parted if parted and memory.is_own_table else source.split_to_evaluate()
+    asked = memory.of(name, answers)
+    if asked.is_trained.any() and memory.is_own(asked):
+        return _untrained_part(run, source, asked, name if name == val else HELD_BACK)
+    return asked
 
 
-def default_split(run: Run, source: Source) -> tuple[str, Split]:
-    """Of the data that the run was trained on, only the pictures that it never saw."""
-    whole = _to_be_parted(source) if len(run.seen.questions) else None
-    if whole and whole != WHOLE_FILE and len(source.split_names) > 1:
-        data = source.split(whole, "all")
-        if run.seen.is_most_of(data):
-            return HELD_BACK, asked_split(run, source, HELD_BACK, "all")
-    name = source.split_to_evaluate()
-    data = source.split(name, "all")
-    # One question file of a benchmark is always scored whole.
-    is_own = name != WHOLE_FILE and data.provenance.fingerprint == run.data["train"]["fingerprint"]
-    if (is_own or run.seen.is_most_of(data)) and (unseen := _unseen_part(run, data, name)):
-        return HELD_BACK, unseen
-    return name, data
+def all_splits(run: Run, source: Source) -> dict[str, Split]:
+    splits = source.splits(source.split_names)
+    for data in splits.values():
+        _require_true_join(run, source, data)
+    return splits
 
 
-def _to_be_parted(source: Source) -> str | None:
-    return None if source.split_to_validate() or source.is_closure else source.split_to_train()
+def _require_true_join(run: Run, source: Source, data: Split) -> None:
+    """Bare ids fit any split's pictures, so the features of training could stand in for these."""
+    if (
+        not source.doubtful_images
+        or data.provenance.fingerprint == run.data["train"]["fingerprint"]
+    ):
+        return
+    is_doubtful = pc.is_in(data.questions["image"], pa.array(source.doubtful_images)).to_numpy()
+    is_misjoined = is_doubtful & run.seen.has_picture(data.listing)
+    is_misjoined &= ~run.seen.has_name(data.listing)
+    if is_misjoined.sum() > _MOST * is_doubtful.sum():
+        raise InputError(
+            f"{source.sight.feature_files} gives {data.column('image')[is_misjoined.argmax()]} and "
+            f"most others the features of pictures that {run.name} was trained on under other "
+            f"names. Give the features of these pictures. {ID_ADVICE}"
+        )
 
 
-def _unseen_part(run: Run, data: Split, name: str) -> Split | None:
-    is_seen = run.seen.has_picture(data)
-    if is_seen.all() or not is_seen.any():
-        return None
-    say(f"using only the pictures that {run.name} was not trained on. --split {name} has them all")
-    return data.take(~is_seen)
+def _untrained_part(run: Run, source: Source, asked: Asked, name: str) -> Asked:
+    if asked.is_trained.all():
+        raise InputError(
+            f"{run.name} was trained on every picture of the {asked.within!r} split of "
+            f"{source.path}. Give it other pictures, or take these with --split {asked.within}."
+        )
+    say(
+        f"using only the pictures that {run.name} was not trained on. "
+        f"--split {asked.within} has them all"
+    )
+    return asked.only(~asked.is_trained, name)
+
+
+@dataclass(frozen=True)
+class _Memory:
+    """What a run knows of a source."""
+
+    run: Run
+    source: Source
+
+    def of(self, name: str, answers: Answers) -> Asked:
+        data = self.source.split(name, answers)
+        _require_true_join(self.run, self.source, data)
+        is_trained = self._met(self._trained, data)
+        return Asked(name, name, data, is_trained, self._validated(data, is_trained))
+
+    def is_own(self, asked: Asked) -> bool:
+        run, source, name = self.run, self.source, asked.within
+        trained, validated = (run.data[it]["fingerprint"] for it in ("train", "val"))
+        fingerprint, train = asked.data.provenance.fingerprint, source.split_to_train()
+        if not source.is_table:
+            # To name the very file that was all trained on is to ask for that.
+            is_same = fingerprint == trained or run.seen.has_any_file(source.paths(name))
+            is_partly = not asked.is_trained.all() and (name != WHOLE_FILE or trained == validated)
+            return is_same and is_partly
+        if train and source.are_apart(train, name):  # a separate test, unless rows were moved to it
+            keys = self._trained.question_keys(asked.data.listing)
+            if fingerprint == validated or not np.isin(keys, run.seen.questions).any():
+                return False
+        return self.is_own_table
+
+    @cached_property
+    def is_own_table(self) -> bool:
+        """If it lies where that one lay, has most of the trained rows, or is mostly such rows.
+
+        A table that calls itself a test is believed, unless it has nearly all of the trained rows.
+        """
+        run, source, seen = self.run, self.source, self.run.seen
+        if not (source.is_table and len(seen.questions)):
+            return False
+        if seen.has_any_file(source.paths(*source.split_names)) or (
+            not len(seen.files) and source.path.name == run.data["train"]["source"]
+        ):
+            return True
+        keys = np.concatenate([self._trained.question_keys(it) for it in self._listings])
+        earlier = run.inherited.questions  # before fine-tuning, it had another table
+        tables = filter(len, (np.setdiff1d(seen.questions, earlier), earlier))
+        share_of_trained = max(np.isin(rows, keys).mean() for rows in tables)
+        if _TEST.search(source.path.stem):
+            return bool(share_of_trained > _NEARLY_ALL)
+        return bool(max(share_of_trained, np.isin(keys, seen.questions).mean()) > _MOST)
+
+    @cached_property
+    def _listings(self) -> list[Listing]:
+        names = self.source.split_names
+        return [
+            self.source.listing(it) for it in names if len(names) < 2 or self.source.can_see(it)
+        ]
+
+    @cached_property
+    def _trained(self) -> Seen:
+        seen = self.run.seen
+        lacks_thumbnails = len(seen.thumbnails.keys) < len(seen.pictures)
+        if lacks_thumbnails and self.source.is_table and input_kind(self.run.extractor) == "pixels":
+            return seen.with_thumbnails_from(self._listings)
+        return seen
+
+    def _met(self, seen: Seen, data: Split) -> Mask:
+        is_met = seen.has_picture(data.listing)
+        # Features that were extracted anew differ a little, and a picture is unlike its scene.
+        kind = input_kind(data.provenance.extractor)
+        needs_names = kind == "features" or kind != input_kind(self.run.extractor)
+        if needs_names and seen.has_any_file(self.source.paths(*self.source.split_names)):
+            return is_met | seen.has_name(data.listing)
+        return is_met
+
+    def _validated(self, data: Split, is_trained: Mask) -> Mask | None:
+        if len(self.run.validated.pictures):
+            return self._met(self.run.validated, data)
+        # Without that note, there is only the fingerprint and the name of the validation split.
+        train, val = self.run.data["train"], self.run.data["val"]
+        if data.provenance.fingerprint == val["fingerprint"]:
+            return ~is_trained | (train["fingerprint"] != val["fingerprint"])
+        if self.source.is_table and (is_trained.any() or data.provenance.source == val["source"]):
+            return None
+        return np.zeros(len(data), bool)

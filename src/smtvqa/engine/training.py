@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from smtvqa import team
-from smtvqa.data.seen import INHERITED_FILE, OWN_FILE, Seen
+from smtvqa.data.seen import INHERITED_FILE, OWN_FILE, VALIDATION_FILE, Seen
 from smtvqa.data.sight import Sight
 from smtvqa.data.source import Source
 from smtvqa.data.split import Split
@@ -80,14 +80,18 @@ def train(
             earlier.require_weights_for_its_size("last" if stored else "best")
         recipe = _recipe(preset, overrides, stored, parent)
 
-        sight = Sight.of(features, scenes, images, skip_unusable)
+        sight = replace(Sight.of(features, scenes, images, skip_unusable), is_resumed=resume)
         opened = (
             source_for(earlier, source, sight, columns)
             if earlier
             else Source(source, sight, columns)
         )
-        before = parent.seen if parent and not stored else Seen.load(out / INHERITED_FILE)
-        train_data, val_data = training_splits(opened, split, val_split, not earlier, before)
+        if stored:  # of a benchmark too
+            split, val_split = split or stored.reading.split, val_split or stored.reading.val_split
+        opened.choose_splits(split, val_split)
+        before = stored.inherited if stored else parent.seen if parent else Seen()
+        validated = stored.validated if stored else None
+        train_data, val_data = training_splits(opened, not earlier, before, validated)
     if overrides.get("feature_dropout") and not is_generic(train_data.provenance.extractor):
         raise InputError("the setting feature_dropout would have no effect on named attributes")
     if not earlier:
@@ -99,7 +103,7 @@ def train(
     run = (
         replace(stored, recipe=recipe)
         if stored
-        else _new_run(out, recipe, train_data, data, parent)
+        else replace(_new_run(out, recipe, train_data, data, parent), reading=opened.reading)
     )
 
     own_gpu = [torch.cuda.current_device()] if torch.cuda.is_available() else []
@@ -109,9 +113,8 @@ def train(
             inherit_weights(trainer.model, run, parent)
         if team.is_leader() and not stored:
             detector = opened.detector_file or (parent.folder / DETECTOR_FILE if parent else None)
-            _start_folder(
-                trainer, before.including(train_data), before if parent else None, detector
-            )
+            seen = _seen_files(opened, train_data, val_data, before)
+            _start_folder(trainer, seen, detector)
         with sole_writer(out) if team.is_leader() else nullcontext():
             team.meet()
             if stored:
@@ -122,14 +125,22 @@ def train(
     return Trained(out, place.step, place.seconds, place.best_step, place.best_accuracy)
 
 
-def _start_folder(
-    trainer: Trainer, seen: Seen, inherited: Seen | None, detector: Path | None
-) -> None:
+def _seen_files(source: Source, train: Split, val: Split, before: Seen) -> dict[str, Seen]:
+    name = str(source.split_to_train())
+    val_paths = source.paths(source.split_to_validate() or name)
+    return {
+        OWN_FILE: before.including(train.listing, source.paths(name)),
+        INHERITED_FILE: before,
+        VALIDATION_FILE: Seen().including(val.listing, val_paths),
+    }
+
+
+def _start_folder(trainer: Trainer, seen: Mapping[str, Seen], detector: Path | None) -> None:
     with new_folder(trainer.run.folder) as folder:
         trainer.run.save(folder)
-        seen.save(folder / OWN_FILE)
-        if inherited:  # resuming has to hold back the same pictures
-            inherited.save(folder / INHERITED_FILE)
+        for name, each in seen.items():
+            if len(each.pictures):
+                each.save(folder / name)
         if detector and detector.is_file():
             shutil.copyfile(detector, folder / DETECTOR_FILE)
         trainer.save(folder)

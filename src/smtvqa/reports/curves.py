@@ -12,7 +12,11 @@ from smtvqa.explaining.drawing import data_url
 
 Metrics = Sequence[Mapping[str, float]]
 _PLOTS = {
-    "Validation accuracy, %": ("val_accuracy", "seconds", "Seconds of training"),
+    "Validation accuracy (chose the checkpoint), %": (
+        "val_accuracy",
+        "seconds",
+        "Seconds of training",
+    ),
     "Training loss": ("answer_loss", "step", "Steps"),
 }
 

@@ -49,7 +49,7 @@ def mistakes_in(exam: Exam, model: Model) -> Mistakes:
 def pictures_of(exam: Exam, rows: Iterable[int]) -> dict[int, Image.Image]:
     """Reduced, and only those that the source has in good order."""
     images = {row: exam.data.questions["image"][row].as_py() for row in rows}
-    files = exam.source.picture_files(sorted(set(images.values())), exam.evaluation.split)
+    files = exam.source.picture_files(sorted(set(images.values())), exam.within)
     pictures = {}
     for image, path in files.items():
         try:

@@ -94,7 +94,13 @@ def _about_run(name: str, run: Run, exam: Exam | None, settings: Sequence[str]) 
     result = exam.evaluation
     is_labelled = result.input == "pixels" and run.attributes_from(result.extractor)
     facts["Input here"] = "pixels, by a detector trained on labels" if is_labelled else result.input
-    facts["Accuracy here"] = f"{result.accuracy:.1f}%"
+    facts["Accuracy here"] = f"{result.accuracy:.1f}%" + (
+        ", with pictures that it was trained on"
+        if result.on_trained_pictures
+        else ", with pictures that chose the checkpoint"
+        if result.chose_checkpoint
+        else ""
+    )
     facts["Declined, so wrong"] = f"{result.declined:,}"
     facts["With unknown words"] = f"{result.with_unknown_words:.1f}%"
     return about | {

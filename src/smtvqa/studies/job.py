@@ -73,6 +73,7 @@ def carry_out(plan: Plan, row: Row, seed: int) -> None:
             "input": val.input,
             "supervision": supervision(run.recipe),
             "val": val.accuracy,
+            "val_on_unseen_pictures": val.unseen_pictures and val.unseen_pictures.accuracy,
             "tests": earlier | tests.scores(run, model.to(best_device())),
             "curve": curve,
         },
@@ -87,9 +88,7 @@ def _steps(plan: Plan, row: Row) -> int | None:
     path = plan.results_folder(row) / "steps.json"
     with filelock.FileLock(plan.run_folder(row, 0).parent / ".lock"):
         if not path.exists():
-            data, _ = training_splits(
-                Source(plan.data, Sight.of(plan.features)), None, None, True, Seen()
-            )
+            data, _ = training_splits(Source(plan.data, Sight.of(plan.features)), True, Seen())
             steps = steps_in(plan.minutes, row.recipe, data)
             own_length = row.recipe.training.total_steps(len(data))
             write_json(path, min(steps, own_length) if row.levels_off else steps)

@@ -10,10 +10,12 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from smtvqa.data.split import Split
+from smtvqa.engine.evaluation import unseen_score
 from smtvqa.engine.inference import BATCH_SIZE, likeliest_answers
 from smtvqa.engine.matching import source_for
 from smtvqa.engine.needs import Lacking
 from smtvqa.engine.run import Run
+from smtvqa.engine.split_choice import Asked, asked_split
 from smtvqa.models import Model
 from smtvqa.scoring import Scores
 from smtvqa.studies.plan import Test
@@ -24,25 +26,27 @@ SAMPLE = 2000  # questions of a test for each point of a curve
 class Tests:
     def __init__(self, tests: Mapping[str, Test]) -> None:
         self._tests = list(tests.values())
-        self._opened: dict[str, tuple[Split, bool]] = {}
+        self._opened: dict[str, tuple[Asked, bool]] = {}
 
     def sampled_accuracies(self, run: Run, model: Model) -> dict[str, float]:
         accuracies = {}
         for test in self._tests:
-            data, is_mean = self._open(test, run)
-            sample = data.take(np.random.default_rng(0).permutation(len(data))[:SAMPLE])
+            asked, is_mean = self._open(test, run)
+            sample = asked.data.take(np.random.default_rng(0).permutation(len(asked.data))[:SAMPLE])
             with suppress(Lacking):
-                accuracies[test.fingerprint] = _scores(run, model, sample, is_mean).accuracy
+                given = _answers(run, model, sample)
+                accuracies[test.fingerprint] = _scores(sample, given, is_mean).accuracy
         return accuracies
 
     def scores(self, run: Run, model: Model) -> dict[str, Any]:
         """None for a test that lacks the programs that the model reads."""
         found: dict[str, Any] = dict.fromkeys(test.fingerprint for test in self._tests)
         for test in self._tests:
-            data, is_mean = self._open(test, run)
+            asked, is_mean = self._open(test, run)
             with suppress(Lacking):
-                scores = _scores(run, model, data, is_mean)
-                parts = _parts(data, scores)
+                given = _answers(run, model, asked.data)
+                scores = _scores(asked.data, given, is_mean)
+                parts, unseen = _parts(asked.data, scores), unseen_score(asked, given, is_mean)
                 weights = {
                     name: _module_weights(run, model, own)
                     for name, (own, _) in parts.items()
@@ -50,25 +54,28 @@ class Tests:
                 }
                 found[test.fingerprint] = {
                     "accuracy": scores.accuracy,
+                    "on_trained_pictures": int(asked.is_trained.sum()),
+                    "on_unseen_pictures": unseen and unseen.accuracy,
+                    "chose_checkpoint": asked.validated_questions,
                     "parts": {name: accuracy for name, (_, accuracy) in parts.items()},
                     "module_weights": {name: mean_weights(it) for name, it in weights.items()},
                     "selectivity": selectivity(weights.values()) if weights else None,
                 }
         return found
 
-    def _open(self, test: Test, run: Run) -> tuple[Split, bool]:
+    def _open(self, test: Test, run: Run) -> tuple[Asked, bool]:
         if test.path not in self._opened:
             source = source_for(run, test.path, test.sight)
-            self._opened[test.path] = (
-                source.split(source.split_to_evaluate(), "all"),
-                source.is_closure,
-            )
+            self._opened[test.path] = asked_split(run, source, None), source.is_closure
         return self._opened[test.path]
 
 
-def _scores(run: Run, model: Model, data: Split, is_mean: bool) -> Scores:
+def _answers(run: Run, model: Model, data: Split) -> list[str]:
     numbers, _ = likeliest_answers(model, run.encode(data))
-    given = [run.vocabulary.answers[number] for number in numbers]
+    return [run.vocabulary.answers[number] for number in numbers]
+
+
+def _scores(data: Split, given: list[str], is_mean: bool) -> Scores:
     label = data.provenance.source
     return Scores.of_answers(
         data.rule, data.questions, given, label=label, split="", is_mean_of_sets=is_mean

@@ -15,6 +15,7 @@ from smtvqa.studies.tables import accuracies
 
 Results = Mapping[str, Sequence[Mapping[str, Any]]]  # by the row's name
 _LINES = {"answers": "-", "answers; programs": "--"}  # dotted with programs at test time
+_VAL = "val (chose the checkpoint)"
 _MARKERS, _MOST_MAPS = "os^", 12
 _SHADES = matplotlib.color_sequences["tab20"]
 _COLOURS = _SHADES[::2] + _SHADES[1::2]  # the dark ones first
@@ -45,7 +46,11 @@ def _bars(plan: Plan, results: Results) -> Figure:
         ]
         errors = [it.std or 0 for _, it in shown]
         axes.barh(
-            [y for y, _ in shown], [it.mean for _, it in shown], height, xerr=errors, label=label
+            [y for y, _ in shown],
+            [it.mean for _, it in shown],
+            height,
+            xerr=errors,
+            label=_VAL if label == "val" else label,
         )
     axes.set_yticks(range(len(results)), list(results))
     axes.set(
@@ -58,7 +63,7 @@ def _bars(plan: Plan, results: Results) -> Figure:
 
 
 def _curves(plan: Plan, results: Results) -> Figure:
-    panels = {"val": "val_accuracy"} | {label: it.fingerprint for label, it in plan.tests.items()}
+    panels = {_VAL: "val_accuracy"} | {label: it.fingerprint for label, it in plan.tests.items()}
     columns, rows = min(len(panels), 2), (len(panels) + 1) // 2
     figure = Figure((2.2 + 4.6 * columns, 0.6 + 4 * rows), layout="constrained")
     all_axes = [figure.add_subplot(rows, columns, n + 1) for n in range(len(panels))]

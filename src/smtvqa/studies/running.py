@@ -50,7 +50,7 @@ def study(
         raise InputError("figure4 draws the module weights on a test. Name one with --test.")
 
     source = Source(data, Sight.of(features))
-    train, val = training_splits(source, None, None, True, Seen())
+    train, val = training_splits(source, True, Seen())
     named = _named([tests] if isinstance(tests, str | PathLike) else tests)
     opened = {
         label: _test(path, source, train, features, scenes, images) for label, path in named.items()

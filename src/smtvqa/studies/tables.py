@@ -19,6 +19,8 @@ _NOT_LIKE_FOR_LIKE = (
     "They are not like for like with ours."
 )
 _SELECTIVITY = "Selectivity is the percentage of a layer's weight that its heaviest module has."
+_UNSEEN, _CHOSEN_ON = "unseen pictures", "checkpoint chosen on"
+_SHARED = {"on_trained_pictures": "were trained on", "chose_checkpoint": "chose the checkpoint"}
 _LATEX = {
     "\\": r"\textbackslash{}",
     "~": r"\textasciitilde{}",
@@ -60,7 +62,8 @@ def write_tables(
     )
     notes = [
         f"Accuracy in percent, as mean ± standard deviation over runs. Trained on {about}. "
-        f"Each run had {budget}, and its checkpoint was chosen on val alone.",
+        f"Each run had {budget}. The pictures of val chose the checkpoint, which flatters val.",
+        *_shared_pictures(plan, rows),
         *[_SELECTIVITY] * any(it.startswith("selectivity") for it in columns),
         *[_NOT_LIKE_FOR_LIKE] * any(row.published for row in rows),
         *(f"{row} was left out: {reason}." for row, reason in left_out.items()),
@@ -68,7 +71,9 @@ def write_tables(
     files = {
         "md": "\n\n".join([*map(_markdown, tables), *map(_markdown_text, notes)]) + "\n",
         "tex": "\n".join([*(f"% {' '.join(it.split())}" for it in notes), *map(_latex, tables)]),
-        "csv": csv_text(_for_machines(columns, cells)),
+        "csv": csv_text(  # it has no notes
+            _for_machines([*columns, _CHOSEN_ON], [it | {_CHOSEN_ON: "val"} for it in cells])
+        ),
     }
     for suffix, text in files.items():
         write_file(plan.out / f"{name}.{suffix}", text.encode())
@@ -77,14 +82,28 @@ def write_tables(
 
 def accuracies(results: Sequence[Mapping[str, Any]], plan: Plan) -> dict[str, Spread]:
     """On val and on each test, over the runs that were scored on it."""
-    found = {"val": [it["val"] for it in results]}
+    found = {
+        "val": [it["val"] for it in results],
+        f"val, {_UNSEEN}": [it.get("val_on_unseen_pictures") for it in results],
+    }
     for label, test in plan.tests.items():
-        found[f"test {label}"] = [it["accuracy"] for it in _scored(results, test.fingerprint)]
+        scored = _scored(results, test.fingerprint)
+        found[f"test {label}"] = [it["accuracy"] for it in scored]
+        found[f"test {label}, {_UNSEEN}"] = [it.get("on_unseen_pictures") for it in scored]
     return {
         label: Spread.of(values)
         for label, values in found.items()
-        if len(values) == len(results) > 0
+        if len(values) == len(results) > 0 and None not in values
     }
+
+
+def _shared_pictures(plan: Plan, rows: Sequence[Row]) -> Iterable[str]:
+    results = [result for row in rows for result in plan.results(row)]
+    for label, test in plan.tests.items():
+        scored = _scored(results, test.fingerprint)
+        for key, which in _SHARED.items():
+            if count := max((it.get(key) or 0 for it in scored), default=0):
+                yield f"Questions of test {label} about pictures that {which}: {count:,}."
 
 
 def _scored(results: Sequence[Mapping[str, Any]], fingerprint: str) -> list[Mapping[str, Any]]:

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from smtvqa.data.copies import Thumbnails
 from smtvqa.data.regions import RegionStore
 
 
@@ -27,6 +28,10 @@ class Input(ABC):
     @abstractmethod
     def identities(self, images: Sequence[str]) -> dict[str, int]:
         """For each, a hash of its content, which is the same in any split and under any name."""
+
+    def thumbnails(self, images: Sequence[str]) -> Thumbnails:
+        """Under those hashes, to find the pictures that were saved again."""
+        return Thumbnails()
 
     @abstractmethod
     def require_world(self, images: Sequence[str], questions: Path, version: str | None) -> None:

@@ -21,7 +21,7 @@ _RECORDS_THAT_SET_THE_WIDTH = 9  # the first may be the damaged one
 class FileInput(Input):
     noun = "features"
 
-    def __init__(self, path: Path, skip_unusable: bool) -> None:
+    def __init__(self, path: Path, skip_unusable: bool, is_vouched_for: bool) -> None:
         self.origin, self._files = path, feature_files(path)
         digests = file_digests(self._files)
         # Ids and splits can stand in the paths, and messages about damage name them.
@@ -30,7 +30,8 @@ class FileInput(Input):
         self._digest = short_hash(digests, [it.partition(":")[2] for it in self._log.rows])
         refuse_or_skip(about["problems"], skip_unusable, "records")
         usable = self._log.rows.keys() - set(about["contradicted"])
-        self._row = IdMatcher(path, {name: self._log.rows[name] for name in usable}).row
+        matcher = IdMatcher(path, {name: self._log.rows[name] for name in usable}, is_vouched_for)
+        self._row, self.doubtful = matcher.row, matcher.doubtful
 
     def has(self, images: Sequence[str]) -> set[str]:
         return {image for image in images if self._row(image) is not None}

@@ -8,6 +8,10 @@ from pathlib import Path, PurePosixPath
 from smtvqa.errors import InputError
 from smtvqa.schema import PICTURE_SUFFIX
 
+ID_ADVICE = (
+    "Use the images' names as ids, or give each split its own file, with that split alone in its "
+    "name, as in train.tsv, val.tsv or valA.tsv."
+)
 _SPLIT = re.compile(r"(?<![a-z])(train|val|test)[ab]?(?![a-z])")
 _SPLIT_FOLDER = re.compile(rf"({_SPLIT.pattern})\d*$")
 _ENDING_NUMBER = re.compile(r"(?<!^n)(?<!\d)\d+$")  # GQA's n578564 is not its 578564
@@ -23,8 +27,9 @@ def record_key(file: Path, record_id: str) -> str:
 
 
 class IdMatcher:
-    def __init__(self, origin: Path, rows: Mapping[str, int]) -> None:
-        self._origin = origin
+    def __init__(self, origin: Path, rows: Mapping[str, int], is_vouched_for: bool) -> None:
+        self._origin, self._is_vouched_for = origin, is_vouched_for
+        self.doubtful: set[str] = set()  # val and test images whose ids might be train's
         self._by_name: dict[str, list[tuple[str, PurePosixPath, int]]] = defaultdict(list)
         for key, row in rows.items():
             split, _, record_id = key.partition(":")
@@ -40,23 +45,29 @@ class IdMatcher:
         if not found and (number := _ENDING_NUMBER.search(path.name)):
             found = self._by_name.get(_plain(number[0]).name, [])
             is_unique = path.name.startswith("COCO_")  # its numbers do not restart in each split
-        rows = {
-            row: record.parent == path.parent
+        found = [
+            (own, record, row)
             for own, record, row in found
             if _may_be_one_folder(record.parent, path.parent)
             and (is_unique or not (own and split) or own == split)
-        }
-        fitting = [row for row, is_exact in rows.items() if is_exact] or list(rows)
+        ]
+        fitting = [it for it in found if it[1].parent == path.parent] or found
         if len(fitting) > 1:
             raise InputError(f"{self._origin}: more than one record fits {image}")
         if not fitting:
             return None
-        if (other := self._image_of_row.setdefault(fitting[0], image)) != image:
-            raise InputError(
-                f"{self._origin}: one id fits both {other} and {image}. Use the images' names as "
-                "ids, or give each split its own file, with train or val in its name."
-            )
-        return fitting[0]
+        ((own, record, row),) = fitting
+        if split and not is_unique and not _split_in(str(record)):
+            if _split_in(path.name) and not own and not self._is_vouched_for:
+                raise InputError(
+                    f"{self._origin} does not say which split it is of, so its id {record} may be "
+                    f"another picture than {image}: such numbers restart in each split. {ID_ADVICE}"
+                )
+            if not split.startswith("train"):
+                self.doubtful.add(image)
+        if (other := self._image_of_row.setdefault(row, image)) != image:
+            raise InputError(f"{self._origin}: one id fits both {other} and {image}. {ID_ADVICE}")
+        return row
 
 
 def _plain(name: str) -> PurePosixPath:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from PIL import Image
 
+from smtvqa.data.copies import Thumbnails
 from smtvqa.data.inputs import Fetched, Input
 from smtvqa.data.region_log import RegionLog, regions_folder
 from smtvqa.errors import InputError, counted
@@ -45,6 +46,9 @@ class PictureInput(Input):
     def identities(self, images: Sequence[str]) -> dict[str, int]:
         pairs = zip(images, self._digests_of(images), strict=True)
         return {image: content_key(digest.encode()) for image, digest in pairs}
+
+    def thumbnails(self, images: Sequence[str]) -> Thumbnails:
+        return Thumbnails.of({key: self._paths[it] for it, key in self.identities(images).items()})
 
     def damaged(self, images: Sequence[str]) -> dict[str, str]:
         causes: dict[str, str] = {}
