@@ -67,7 +67,7 @@ def _deep_colour(image: ImageFile.ImageFile) -> Image.Image:
     _require_no_deep_planes(image)
     values = np.empty((high.height, high.width, len(high.mode)), np.uint16)
     for band in range(values.shape[2]):  # one at a time, to spare memory
-        values[..., band] = high.getchannel(band)
+        values[..., band] = np.asarray(high.getchannel(band))
     del high
     values <<= 8
     low = _decoded(image, [it._replace(args=_swapped(it.args)) for it in image.tile])
