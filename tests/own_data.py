@@ -2,6 +2,7 @@
 
 import csv
 
+import openpyxl
 from PIL import Image
 
 COLOURS = {"red": (220, 30, 30), "green": (30, 200, 30), "blue": (30, 30, 220)}
@@ -27,3 +28,17 @@ def table(path, rows, header=("image", "question", "answer")):
 def colour_rows(folder, numbers, within="photos/"):
     names = {number: f"{within}{number}.png" for number in numbers}
     return [(name, "What colour is it?", picture(folder / name, n)) for n, name in names.items()]
+
+
+def workbook(path, sheets, merged=None):
+    """`merged` is a range of the last sheet."""
+    book = openpyxl.Workbook()
+    book.remove(book.active)
+    for name, rows in sheets.items():
+        sheet = book.create_sheet(name)
+        for row in rows:
+            sheet.append(row)
+    if merged:
+        sheet.merge_cells(merged)
+    book.save(path)
+    return path

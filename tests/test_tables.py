@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import re
 import unicodedata
 
 import pyarrow as pa
@@ -48,6 +49,7 @@ SAVED = {
     "old-mac.csv": CLEAN.replace("\n", "\r"),
     "quoted.txt": delimited([HEADER, *ROWS], quoting=csv.QUOTE_ALL).replace('","', '", "'),
     "title.csv": '[draft] Our "questions, 2024\n,,\nExported,Monday\n' + CLEAN,
+    "pasted.csv": f"```csv\n{CLEAN}```\n",
     "sep.csv": "sep=;\n" + delimited([HEADER, *ROWS], delimiter=";"),
     "empty-rows.csv": CLEAN.replace("\nb.png", "\n\n,,\n  \nb.png") + ",,\n,,",
     "empty-columns.csv": delimited(["", *row, "", ""] for row in [HEADER, *ROWS]),
@@ -263,3 +265,41 @@ def test_a_bare_name_never_joins_another_splits_picture(tmp_path):
     for name in ("train/1.png", "train/2.png", "valid/1.png"):
         picture(tmp_path / name)
     assert find_pictures(tmp_path, ["1.png", "2.png"], "val") == {"1.png": tmp_path / "valid/1.png"}
+
+
+@pytest.mark.parametrize(
+    ("row", "cut"),
+    [
+        ("a.png,Is it old, or new?,old", "Is it old, or new?"),
+        ("a.png,Is it old,or new?,old", "Is it old,or new?"),
+        ("a.png, Is it old, or new?, old", "Is it old, or new?"),
+        ("a.png,Any small, old, red car?", "Any small, old, red car?"),
+        ("a.png,Count the small, red cars.,2", "Count the small, red cars."),
+        ("a.png,is it old, or new,old", "is it old, or new"),
+        ("a.png,any small, red car,no,", "any small, red car"),
+        ("a.png,Which colours?,red, blue,", "red, blue"),
+        ("a.png,How many seats?,1,200,", "1,200"),
+    ],
+)
+def test_a_row_that_a_comma_has_shifted_is_refused_though_it_fits(tmp_path, row, cut):
+    (tmp_path / "q.csv").write_text(f"image,question,answer,notes\nb.png,Why?,no,seen\n{row}\n")
+    with pytest.raises(InputError, match=f"row 3: a comma cuts '{re.escape(cut)}' in two"):
+        rows_of(tmp_path / "q.csv")
+
+
+@pytest.mark.parametrize(
+    ("row", "answer"),
+    [
+        ("a.png,what is it,cup,is that right?", "cup"),
+        ("a.png,what is it, cup,", "cup"),
+        ("a.png,What is it?, cup,seen,", "cup"),
+        ("a.png, what is it, cup, is that right?,", "cup"),
+        ("a.png,What is it?,cup, seen", "cup"),
+        ("a.png,How many?,1,200", "1"),
+        ('a.png,Read the sign,"why not?",', "why not?"),
+        ('a.png,"Old, or new",old,', "old"),
+    ],
+)
+def test_an_honest_row_that_looks_a_little_like_one_is_read(tmp_path, row, answer):
+    (tmp_path / "q.csv").write_text(f"image,question,answer,notes\nb.png,Why?,no,seen\n{row}\n")
+    assert rows_of(tmp_path / "q.csv")[1][2] == answer

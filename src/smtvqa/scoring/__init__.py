@@ -21,7 +21,7 @@ def rule_for(kind: str, questions: pa.Table) -> Rule:
     """A table's rule depends on how many answers its questions have."""
     if kind != TABLE or "references" not in questions.column_names:
         return RULES[kind]
-    if not pc.any(questions["references"].is_valid()).as_py():
+    if questions["references"].null_count == len(questions):
         return RULES[kind]
     is_vqa = pc.all(pc.or_(questions["is_vqa"], questions["answer"].is_null())).as_py()
     return VqaTableRule() if is_vqa else SeveralAnswersRule()

@@ -15,6 +15,8 @@ _ONLY_ENGLISH = re.compile(
 
 def foreign_places(questions: Sequence[str], known: Collection[str] = ()) -> list[int]:
     """Those that are not English, if many are. One whose words are mostly `known` is let be."""
+    # Chinese has no spaces, so in other scripts a known first letter has to do.
+    known = {*known, *(letter for word in known for letter in word if not _is_latin(letter))}
     doubtful = [n for n, question in enumerate(questions) if _is_doubtful(question, known)]
     if len(doubtful) <= _FOREIGN_SHARE * len(questions):
         return []
@@ -27,6 +29,10 @@ def foreign_places(questions: Sequence[str], known: Collection[str] = ()) -> lis
 
 def _is_doubtful(question: str, known: Collection[str]) -> bool:
     words = _WORD.findall(question.lower())
-    is_too_short = len(words) < 3 and all(letter < "\u0250" for letter in "".join(words))  # Latin
-    is_known = sum(word in known for word in words) > len(words) / 2
+    is_too_short = len(words) < 3 and all(map(_is_latin, words))
+    is_known = sum((it if _is_latin(it) else it[0]) in known for it in words) > len(words) / 2
     return not (is_too_short or is_known or _ONLY_ENGLISH.search(question))
+
+
+def _is_latin(word: str) -> bool:
+    return max(word) < "\N{LATIN SMALL LETTER TURNED A}"  # the first after the Latin blocks

@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -58,7 +58,12 @@ def image_of(row: dict[str, Any], path: Path) -> str:
         return SEVERAL_PICTURES if pictures else NO_PICTURE
     if isinstance(pictures[0], bytes):
         return str(stored(pictures[0]))
-    if not (name := whole_number(text_of(pictures[0], "image"))):
+    return _name(text_of(pictures[0], "image"), path)
+
+
+@lru_cache(1024)  # a picture's questions usually follow each other
+def _name(text: str, path: Path) -> str:
+    if not (name := whole_number(text)):
         raise InputError("the image is blank")
     if _URL.match(name):
         raise InputError(f"the image {name[:80]!r} is a URL. Download it, and name the file")
@@ -110,7 +115,7 @@ def _pictures_by_index(file: QuestionFile) -> dict[str, str]:
 
 def _answer(cell: Any, vqa_cell: Any) -> tuple[str | None, dict[str, Any]]:
     """The commonest of a question's answers, and all of them if there are several."""
-    own, vqas = _answers(cell), _answers(vqa_cell)
+    own, vqas = _answers(cell), _answers(vqa_cell) if vqa_cell else []
     answer = next(filter(None, own), None)
     if len(own) > 1 and answer:
         counts = Counter(answer_key(it) for it in own if it)

@@ -1,5 +1,6 @@
 """Tables in any format, as rows whose cells are known by their role."""
 
+import itertools
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from types import ModuleType
@@ -15,6 +16,7 @@ from smtvqa.readers.tables.pictures import holds_picture
 WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xls", ".ods")
 SUFFIXES = (".csv", ".tsv", ".jsonl", ".ndjson", ".json", ".parquet", *WORKBOOK_SUFFIXES)
 _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+_ROWS_TO_LOOK_AT = 20
 _UNREAD = {
     b"\xff\xff\xff\xff": "is an Arrow file. Write it with `Dataset.to_parquet`",
     b"version https://git-lfs": "only points to the real file. Fetch that with `git lfs pull`",
@@ -55,8 +57,9 @@ def read_rows(
 def _holding_pictures(path: Path, columns: list[str], named: Mapping[str, str]) -> dict[str, str]:
     """Beside the pictures themselves, a table often has the names that they once had."""
     wanted = {**named, **{f"image {n}": name for n, name in enumerate(columns)}}
-    _, row = next(_format(path).rows(path, wanted, []), ("", None))
-    holding = [name for name in columns if isinstance(row, dict) and holds_picture(row.get(name))]
+    first = itertools.islice(_format(path).rows(path, wanted, []), _ROWS_TO_LOOK_AT)
+    rows = [row for _, row in first if isinstance(row, dict)]
+    holding = [name for name in columns if any(holds_picture(row.get(name)) for row in rows)]
     return {"image": holding[0]} if len(holding) == 1 else {}
 
 

@@ -49,15 +49,19 @@ def items_of(cell: Any) -> list[Any] | None:
     """None if the cell is no list. Hugging Face stores a list of records as a record of lists."""
     if isinstance(cell, dict) and cell and all(isinstance(it, list) for it in cell.values()):
         return [dict(zip(cell, it, strict=True)) for it in zip(*cell.values(), strict=False)]
-    return list(cell) if isinstance(cell, list | tuple) else None
+    return list(cell) if isinstance(cell, (list, tuple)) else None
 
 
 def text_of(cell: Any, role: str) -> str:
+    if cell is None:
+        return ""
+    if isinstance(cell, str):
+        return valid_text(cell).replace("\0", "").strip()
     if isinstance(cell, float):  # pandas writes a blank as NaN
-        cell = None if math.isnan(cell) else int(cell) if cell.is_integer() else cell
+        return "" if math.isnan(cell) else str(int(cell) if cell.is_integer() else cell)
     if isinstance(cell, list | tuple | dict | bytes):
         raise InputError(f"the {role} is not one text. Name another with --column {role}=NAME")
-    return "" if cell is None else valid_text(answer_text(cell)).replace("\0", "").strip()
+    return answer_text(cell)
 
 
 def _as_python(printed: str) -> str:

@@ -1,4 +1,7 @@
-"""Finds the comma that has cut a text in two, in a row that still fits under its header."""
+"""Finds the comma that has cut a text in two, in a row that still fits under its header.
+
+People put a space after a comma within a text, and programs put none between cells.
+"""
 
 import itertools
 import re
@@ -36,37 +39,34 @@ class Habits:
         text = cells[self.question]
         if text.endswith("?") or not text:
             return None
-        for cell in itertools.takewhile(bool, cells[self.question + 1 :]):
-            if not (gap := self._gap(text, cell, line)):
+        for number, cell in enumerate(cells[self.question + 1 :]):
+            is_odd = self._is_odd(gap := self._gap(text, cell, line), line)
+            if not (is_odd or (gap and self.ends_questions and not number)):
                 return None
-            text, is_odd = text + gap + cell, self._is_odd(gap, cells, line)
-            if cell.endswith("?") and (is_odd or self.ends_questions):
-                return text
-            if is_odd and (
-                _GOES_ON.match(cell) or (self.ends_questions and _ENDS_SENTENCE.fullmatch(cell))
-            ):
+            text += gap + cell
+            ends = self.ends_questions and _ENDS_SENTENCE.fullmatch(cell)
+            if cell.endswith("?") or (is_odd and (ends or _GOES_ON.match(cell))):
                 return text
         return None
 
     def _cut_in_long_row(self, cells: Sequence[str], line: str) -> str | None:
         for left, right in itertools.pairwise(cells[: self.last_used + 2]):
-            if not (left and right) or left.endswith("?") or PICTURE_SUFFIX.search(left):
+            if left.endswith("?") or PICTURE_SUFFIX.search(left):
                 continue
             text = left + (gap := self._gap(left, right, line)) + right
-            if self._is_odd(gap, cells, line) or (
-                gap and len(cells) > self.width and _THOUSANDS.fullmatch(text)
-            ):
+            is_number = len(cells) > self.width and _THOUSANDS.fullmatch(text)
+            if is_number or self._is_odd(gap, line):
                 return text
         return None
 
     def _gap(self, left: str, right: str, line: str) -> str:
-        """Empty if a quote stands between the two."""
-        gaps = (self.delimiter, f"{self.delimiter} ")
+        """Empty if one of the two is blank or in quotes."""
+        gaps = (self.delimiter, f"{self.delimiter} ") if left and right else ()
         return next((gap for gap in gaps if left + gap + right in line), "")
 
-    def _is_odd(self, gap: str, cells: Sequence[str], line: str) -> bool:
-        """People put a space after a comma in a text. Some also do between all cells."""
-        tight = re.findall(
-            rf"{self.delimiter}(?=[^\s{self.delimiter}])", line.lstrip(self.delimiter)
-        )
-        return gap.endswith(" ") and (bool(tight) or not self.question)
+    def _is_odd(self, gap: str, line: str) -> bool:
+        """Whether it has a space, in a row that does not have one between all cells."""
+        if not gap.endswith(" "):
+            return False
+        _, *rest = line.strip().strip(self.delimiter).split(self.delimiter)
+        return not all(it.startswith(" ") for it in (rest[:1] if self.question else rest))

@@ -68,7 +68,8 @@ def _records(path: Path, header: _Header) -> Iterator[tuple[int, list[str], str]
             for cells in csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True):
                 number += 1
                 cells = [cell.strip() for cell in cells]
-                if any(cells) and cells[:width] != names[:width]:  # joined files repeat it
+                # Joined files repeat the header, and a table pasted from a chat ends in a fence.
+                if any(cells) and cells[:width] != names[:width] and cells != ["```"]:
                     yield number, cells, "".join(taken)
                 taken.clear()
         except csv.Error as error:
