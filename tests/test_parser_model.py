@@ -58,6 +58,7 @@ def served(tmp_path, monkeypatch):
 def test_the_published_archive_is_fetched_once(served):
     assert (locate_parser() / "config.cfg").read_text() == "published"
     served.unlink()
+    parser_model._checked.cache_clear()
     assert (locate_parser() / "config.cfg").read_text() == "published"
 
 
@@ -70,4 +71,5 @@ def test_another_archive_is_refused_and_not_kept(served, tmp_path):
 
 def test_a_wrong_parser_in_the_cache_is_replaced(served):
     (locate_parser() / "config.cfg").write_text("another")
+    parser_model._checked.cache_clear()
     assert (locate_parser() / "config.cfg").read_text() == "published"

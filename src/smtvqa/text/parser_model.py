@@ -7,6 +7,7 @@ import os
 import shutil
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 from pathlib import Path
 
 from smtvqa.errors import InputError
@@ -33,9 +34,11 @@ def parser_identity() -> str:
 
 
 def locate_parser() -> Path:
-    if folder := _chosen_or_installed():
-        return folder
-    package = cache_folder() / "parser" / f"{NAME}-{VERSION}"
+    return _chosen_or_installed() or _checked(cache_folder() / "parser" / f"{NAME}-{VERSION}")
+
+
+@cache  # once a process, for it takes half as long as an answer
+def _checked(package: Path) -> Path:
     model = package / "site-packages" / NAME / f"{NAME}-{VERSION}"
     if os.path.lexists(package) and _digest_of(model) != _FILES_DIGEST:
         say(f"the parser in {package} is not the published one")
