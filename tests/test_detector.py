@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -6,11 +7,12 @@ from PIL import ExifTags, Image, ImageDraw
 
 import smtvqa
 from smtvqa import InputError, shipping
-from smtvqa.engine.detection import labels, lessons
+from smtvqa.engine.detection import labels, lessons, training
 from smtvqa.engine.detection.samples import UNLABELLED, Pictures, recolored
 from smtvqa.readers.coco_boxes import read_coco
 from smtvqa.vision.detector.model import Detector
 from smtvqa.vision.detector.networks import CELL
+from smtvqa.vision.images import load_image
 
 COLOURS = {"orange": (240, 140, 20), "teal": (20, 150, 150)}
 
@@ -145,6 +147,15 @@ def test_a_name_never_finds_the_picture_of_another_path(tmp_path, names):
         image["file_name"] = name
     with pytest.raises(InputError, match=f"has no .*{names[1]}"):
         labels.read_labels(written(tmp_path, content))
+
+
+def test_a_picture_and_its_copy_are_held_back_together(tmp_path):
+    labelled = labels.read_labels(written(tmp_path, labelled_folder(tmp_path, 20)))
+    copies = [replace(it, path=it.path.with_suffix(".jpg")) for it in labelled]
+    for image, copy in zip(labelled, copies, strict=True):
+        load_image(image.path).save(copy.path, quality=90)
+    kept, held = ({it.path.stem for it in part} for part in training._parted(labelled + copies))
+    assert kept and held and not kept & held
 
 
 def test_boxes_drawn_on_a_picture_that_lay_on_its_side_are_refused(tmp_path):

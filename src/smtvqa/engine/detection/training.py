@@ -3,11 +3,13 @@
 import math
 import statistics
 from collections.abc import Mapping, Sequence
+from itertools import compress
 from os import PathLike
 from pathlib import Path
 
 import numpy as np
 
+from smtvqa.data.copies import groups_of
 from smtvqa.engine.detection.fitting import fit_detector
 from smtvqa.engine.detection.labels import attributes_in, read_labels
 from smtvqa.engine.detection.samples import Pictures
@@ -90,7 +92,10 @@ def _parted(source: Sequence[LabelledImage]) -> tuple[list[LabelledImage], list[
     """The pictures to train on, and those held back. The same for every seed."""
     shuffled = [source[place] for place in np.random.default_rng(0).permutation(len(source))]
     count = min(int(HELD_BACK_SHARE * len(source)), MOST_HELD_BACK)
-    return shuffled[count:], shuffled[:count]
+    groups = groups_of([it.path for it in shuffled])  # copies of a picture stay on one side
+    is_held = np.isin(groups, groups[:count])
+    is_held &= not is_held.all()
+    return list(compress(shuffled, ~is_held)), list(compress(shuffled, is_held))
 
 
 def _picture_size(labelled: Sequence[LabelledImage], shorter: int | None) -> tuple[int, int]:
