@@ -1,7 +1,7 @@
 """Which pictures are one, though their files, and so their keys, differ."""
 
 from collections.abc import Mapping
-from contextlib import suppress
+from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
@@ -9,10 +9,9 @@ from typing import Self
 import numpy as np
 
 from smtvqa.data.region_log import RegionLog, regions_folder
-from smtvqa.errors import InputError
 from smtvqa.progress import Progress
 from smtvqa.schema import Ints, Regions
-from smtvqa.vision.thumbnails import THUMBNAIL_BYTES, Bytes, copies, thumbnail_of
+from smtvqa.vision.thumbnails import THUMBNAIL_BYTES, Bytes, copies, thumbnails_of
 
 
 @dataclass(frozen=True)
@@ -31,12 +30,15 @@ class Thumbnails:
         """From the cache, which holds each as the one region of its picture."""
         log = RegionLog(regions_folder("thumbnails-1"))
         if new := [key for key in paths if str(key) not in log.rows]:
-            with log.writing(), Progress("looking for copies", len(new)) as progress:
-                for key in new:
-                    with suppress(InputError):  # a damaged picture is reported with its row
-                        if str(key) not in log.rows:
-                            values = thumbnail_of(paths[key])[None].astype(np.float32)
-                            log.add(str(key), Regions(values, values[:, :4], values[:, :2]))
+            with (
+                log.writing(),
+                Progress("looking for copies", len(new)) as progress,
+                closing(thumbnails_of([paths[key] for key in new])) as made,
+            ):
+                for key, thumbnail in zip(new, made, strict=True):
+                    if thumbnail is not None:  # a damaged picture is reported with its row
+                        values = thumbnail[None].astype(np.float32)
+                        log.add(str(key), Regions(values, values[:, :4], values[:, :2]))
                     progress.advance()
         keys = sorted(key for key in paths if str(key) in log.rows)
         values = log.store().features[[log.rows[str(key)] for key in keys]]

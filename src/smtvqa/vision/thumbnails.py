@@ -4,6 +4,11 @@ Two pictures are copies if no cell differs by more than saving and scaling expla
 whole would overlook one small object, which may be all that a question is about.
 """
 
+import threading
+import warnings
+from collections.abc import Generator, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext, suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,13 +16,14 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from smtvqa.errors import InputError
 from smtvqa.files import first_bytes
 from smtvqa.schema import Floats, Ints
-from smtvqa.vision.images import load_image
+from smtvqa.vision.images import ENOUGH_PIXELS, FORMATS, load_image
 
 Bytes = NDArray[np.uint8]
 
-_SIDE, _DECODED_PIXELS = 16, 512 * 512
+_SIDE, _DECODED_PIXELS, _THREADS = 16, 512 * 512, 8
 _CELLS = 3 * _SIDE**2
 # A thumbnail is its cells in YCbCr, the error that its format explains, the error that scaling
 # explains, and a mark of the picture's size.
@@ -40,6 +46,28 @@ def thumbnail_of(path: Path) -> Bytes:
     of_format = 2 if start.startswith(_LOSSLESS) else max(least, 640 / side)
     errors = np.minimum([16 if start == b"GIF8" else of_format, max(least, 400 / side)], 16).round()
     return np.array([*cells.tobytes(), *errors, sum(image.size) % 251], np.uint8)
+
+
+def thumbnails_of(paths: Iterable[Path]) -> Generator[Bytes | None, None, None]:
+    """On several cores, but for large pictures, which would fill the memory. None if damaged."""
+    one_at_a_time = threading.Lock()
+
+    def make(path: Path) -> Bytes | None:
+        with suppress(InputError), nullcontext() if _is_small(path) else one_at_a_time:
+            return thumbnail_of(path)
+        return None
+
+    # This puts back the filters that the threads change at once.
+    with warnings.catch_warnings(action="ignore"), ThreadPoolExecutor(_THREADS) as threads:
+        yield from threads.map(make, paths)
+
+
+def _is_small(path: Path) -> bool:
+    try:
+        with Image.open(path, formats=FORMATS) as header:
+            return header.width * header.height <= ENOUGH_PIXELS
+    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError):
+        return False
 
 
 def copies(asked_PT: Bytes, known_PT: Bytes) -> Pairs:
