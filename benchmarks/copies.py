@@ -56,9 +56,8 @@ def measure(name: str, originals: Bytes, images: dict[int, Image.Image]) -> None
     for label, saving in SAVINGS.items():
         pairs = copies(np.stack([saved(it, *saving) for it in images.values()]), originals)
         found = int((rows[pairs.asked] == pairs.known).sum())
-        print(
-            f"  {label}: missed {len(rows) - found} of {len(rows)}, {len(pairs.known) - found} false"
-        )
+        missed, false = len(rows) - found, len(pairs.known) - found
+        print(f"  {label}: missed {missed} of {len(rows)}, {false} false")
 
 
 def twins(number: int) -> Iterator[tuple[str, Image.Image]]:

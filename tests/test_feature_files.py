@@ -128,6 +128,7 @@ def test_the_features_of_training_join_no_val_picture_under_any_file_name(
         with pytest.raises(InputError, match="was trained on under other names"):
             command(run, about(*val), features=numbered(1, "val.tsv"))
     assert smtvqa.evaluate(run, about(*val), features=numbered(1.5, "val.tsv")).total == 5
+    assert smtvqa.train(about(*train), run, features=numbered(1, "any.tsv"), resume=True).steps == 6
 
 
 def test_one_name_may_stand_in_two_folders(about, tmp_path):

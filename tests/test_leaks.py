@@ -17,10 +17,10 @@ from PIL import Image
 
 import smtvqa
 from smtvqa import InputError
-from smtvqa.data.copies import Thumbnails
+from smtvqa.data.copies import Thumbnails, groups_of
 from smtvqa.engine.run import Run
 from smtvqa.engine.trainer import Trainer
-from smtvqa.vision.thumbnails import THUMBNAIL_BYTES, copies, thumbnail_of
+from smtvqa.vision.thumbnails import THUMBNAIL_BYTES, copies
 from smtvqa.world.pictures import visible_scene
 from smtvqa.world.renderer import render, view_of
 
@@ -44,9 +44,9 @@ def saved_again(path, name):
     return copy
 
 
-def groups_of(paths):
-    keys = np.arange(len(paths))
-    return Thumbnails(keys, np.stack([thumbnail_of(it) for it in paths])).grouped(keys).tolist()
+def first_copies(paths):
+    groups = groups_of(paths).tolist()
+    return list(map(groups.index, groups))
 
 
 @pytest.fixture
@@ -83,7 +83,7 @@ def copied(rows, folder, name="a.jpg"):
 def test_a_picture_that_is_saved_again_is_itself_and_no_other(rows, tmp_path):
     originals = [tmp_path / row[0] for row in rows]
     again = [saved_again(path, name) for name in SAVINGS for path in originals]
-    assert groups_of(originals + again) == [*range(len(rows))] * (1 + len(SAVINGS))
+    assert first_copies(originals + again) == [*range(len(rows))] * (1 + len(SAVINGS))
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -97,7 +97,7 @@ def test_one_small_object_or_its_colour_makes_another_picture(tmp_path, seed):
     paths = [tmp_path / f"{n}.png" for n in range(3)]
     for path, own in zip(paths, ([], painted[:1], painted[1:]), strict=True):
         render(view_of(replace(scene, objects=[*own, *rest])), Random(0)).save(path)
-    assert groups_of(paths + [saved_again(it, "a.jpg") for it in paths]) == [0, 1, 2] * 2
+    assert first_copies(paths + [saved_again(it, "a.jpg") for it in paths]) == [0, 1, 2] * 2
 
 
 def test_real_photographs_that_look_alike_stay_apart(real_data, tmp_path):
@@ -105,7 +105,7 @@ def test_real_photographs_that_look_alike_stay_apart(real_data, tmp_path):
     rooms = sorted((real_data / "daquar" / "images").iterdir())[:60]
     paths = [shutil.copy(it, tmp_path / it.name) for it in slides + rooms]
     again = [saved_again(it, "e.jpg") for it in paths]
-    assert groups_of(paths + again) == [*range(120)] * 2
+    assert first_copies(paths + again) == [*range(120)] * 2
 
 
 @settings(max_examples=15)
@@ -220,9 +220,11 @@ def test_a_separate_test_is_scored_whole_with_the_unseen_figure_beside_it(
 
 def test_a_val_file_that_shares_pictures_is_a_separate_test(train, rows, tmp_path):
     table(tmp_path / "train.csv", rows[:10])
-    table(tmp_path / "val.csv", rows[8:13])
-    result = smtvqa.evaluate(train(tmp_path), tmp_path)
-    assert (result.total, result.unseen_pictures.total) == (5, 3)
+    table(tmp_path / "val.csv", rows[7:12])
+    run = train(tmp_path)
+    for source in (tmp_path, tmp_path / "val.csv"):
+        result = smtvqa.evaluate(run, source)
+        assert (result.total, result.unseen_pictures.total) == (5, 2)
 
 
 def test_a_figure_from_the_pictures_that_chose_the_checkpoint_says_so(

@@ -129,3 +129,9 @@ def test_predict_answers_every_row_in_order(run, folder, rows, backbone, tmp_pat
     ]
     for split, total in [(None, 3), ("train", 6)]:
         assert smtvqa.score(out, source, split=split).correct == total
+
+
+def test_predict_keeps_the_rows_of_a_split_whose_pictures_are_missing(run, folder, rows):
+    marked = [("gone.png", "Why?", "no", "test"), (*rows[0], "train")]
+    path = table(folder / "gaps.csv", marked, (*HEADER, "split"))
+    assert [it["answer"] for it in smtvqa.predict(run, path, skip_unusable=True)] == [None, "red"]

@@ -1,6 +1,6 @@
 """Which pictures are one, though their files, and so their keys, differ."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -9,6 +9,7 @@ from typing import Self
 import numpy as np
 
 from smtvqa.data.region_log import RegionLog, regions_folder
+from smtvqa.files import content_key, file_digests
 from smtvqa.progress import Progress
 from smtvqa.schema import Ints, Regions
 from smtvqa.vision.thumbnails import THUMBNAIL_BYTES, Bytes, copies, thumbnails_of
@@ -69,6 +70,16 @@ class Thumbnails:
         """The keys, with each copy of a known picture under that one's key."""
         pairs = copies(self.values, known.values)
         return _replaced(keys, self.keys[pairs.asked], known.keys[pairs.known])
+
+
+def picture_key(digest: str) -> int:
+    return content_key(digest.encode())
+
+
+def groups_of(paths: Sequence[Path]) -> Ints:
+    """For each picture, a number that only its copies share."""
+    keys = [picture_key(digest) for digest in file_digests(paths)]
+    return Thumbnails.of(dict(zip(keys, paths, strict=True))).grouped(np.array(keys, np.int64))
 
 
 def _replaced(keys: Ints, old: Ints, new: Ints) -> Ints:

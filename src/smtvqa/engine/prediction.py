@@ -22,8 +22,6 @@ from smtvqa.progress import say
 from smtvqa.readers.layouts import WHOLE_FILE
 from smtvqa.readers.predictions import DECLINED, FORMATS, exported, require_exportable
 
-_LEFT_OUT = "Its picture or features are missing or damaged."
-
 
 def predict(
     run: str | PathLike[str],
@@ -61,7 +59,8 @@ def predict(
     answers = {name: _answers(opened, data) for name, data in splits.items()}
     records = asked.to_pylist()
     for record in records:
-        record.update(answers[record.pop("split")][record.pop("row")])
+        given = answers.get(record.pop("split"), {}).get(record.pop("row"))
+        record.update(given or _unanswered())
     if out is not None and team.is_leader():
         if format not in ("jsonl", "csv") and (
             count := sum(it["answer"] is None for it in records)
@@ -83,13 +82,15 @@ def _questions(run: Run, source: Source, name: str | None) -> tuple[pa.Table, di
     return listed_rows(data.with_left_out(), name), {name: data}
 
 
-def _answers(run: Run, data: Split) -> list[dict[str, Any]]:
-    """For each row, even one that was left out."""
-    answers: list[dict[str, Any]] = [
-        {"answer": None, "confidence": 0.0, "reason": _LEFT_OUT, "unknown_words": [], "read_as": {}}
-        for _ in range(len(data) + data.skipped)
-    ]
-    for name, values in answers_to(run, data).items():
-        for row, value in zip(data.kept_rows.tolist(), values, strict=True):
-            answers[row][name] = value
-    return answers
+def _answers(run: Run, data: Split) -> dict[int, dict[str, Any]]:
+    """By row, of all rows but those that were left out."""
+    columns = answers_to(run, data)
+    return {
+        row: {name: columns[name][n] for name in _unanswered()}
+        for n, row in enumerate(data.kept_rows.tolist())
+    }
+
+
+def _unanswered() -> dict[str, Any]:
+    reason = "Its picture or features are missing or damaged."
+    return {"answer": None, "confidence": 0.0, "reason": reason, "unknown_words": [], "read_as": {}}

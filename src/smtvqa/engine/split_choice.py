@@ -68,7 +68,11 @@ def asked_split(run: Run, source: Source, name: str | None, answers: Answers = "
 
 
 def all_splits(run: Run, source: Source) -> dict[str, Split]:
-    splits = source.splits(source.split_names)
+    """But for those without any picture, if what is unusable is to be skipped."""
+    names = source.split_names
+    if source.sight.skip_unusable:
+        names = [it for it in names if len(source.listing(it).questions)] or names
+    splits = source.splits(names)
     for data in splits.values():
         _require_true_join(run, source, data)
     return splits
@@ -127,6 +131,8 @@ class _Memory:
             is_same = fingerprint == trained or run.seen.has_any_file(source.paths(name))
             is_partly = not asked.is_trained.all() and (name != WHOLE_FILE or trained == validated)
             return is_same and is_partly
+        if name == WHOLE_FILE and fingerprint == validated != trained:
+            return False
         if train and source.are_apart(train, name):  # a separate test, unless rows were moved to it
             keys = self._trained.question_keys(asked.data.listing)
             if fingerprint == validated or not np.isin(keys, run.seen.questions).any():

@@ -9,8 +9,8 @@ from smtvqa.errors import InputError
 from smtvqa.schema import PICTURE_SUFFIX
 
 ID_ADVICE = (
-    "Use the images' names as ids, or give each split its own file, with that split alone in its "
-    "name, as in train.tsv, val.tsv or valA.tsv."
+    "Use the images' names as ids, or give each split its own file or folder, named after that "
+    "split alone, as in train.tsv, val.tsv or valA/."
 )
 _SPLIT = re.compile(r"(?<![a-z])(train|val|test)[ab]?(?![a-z])")
 _SPLIT_FOLDER = re.compile(rf"({_SPLIT.pattern})\d*$")

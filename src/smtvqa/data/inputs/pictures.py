@@ -6,11 +6,11 @@ from pathlib import Path
 
 from PIL import Image
 
-from smtvqa.data.copies import Thumbnails
+from smtvqa.data.copies import Thumbnails, picture_key
 from smtvqa.data.inputs import Fetched, Input
 from smtvqa.data.region_log import RegionLog, regions_folder
 from smtvqa.errors import InputError, counted
-from smtvqa.files import content_key, file_digests, short_hash
+from smtvqa.files import file_digests, short_hash
 from smtvqa.hardware import reuse_freed_memory
 from smtvqa.progress import Progress, say
 from smtvqa.readers.picture_folder import find_pictures
@@ -45,7 +45,7 @@ class PictureInput(Input):
 
     def identities(self, images: Sequence[str]) -> dict[str, int]:
         pairs = zip(images, self._digests_of(images), strict=True)
-        return {image: content_key(digest.encode()) for image, digest in pairs}
+        return {image: picture_key(digest) for image, digest in pairs}
 
     def thumbnails(self, images: Sequence[str]) -> Thumbnails:
         return Thumbnails.of({key: self._paths[it] for it, key in self.identities(images).items()})
