@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from smtvqa.models.sets.axes import batch_first, batch_last
+from smtvqa.models.sets.axes import batch_last
 
 OFFSET_SHARPNESS = 12.0
 # Fixed below zero, so that no phrase can relate everything to everything. That would wipe the
@@ -11,6 +11,7 @@ OFFSET_SHARPNESS = 12.0
 SIDE_BIAS = -2.0
 MOST_COMPARED_ANSWERS = 32
 _EMPTY = 1e-3
+_FEW_REGIONS = 16  # up to here, a matrix product costs more in copies than it saves
 
 
 def on_side(side_L2B: Tensor, positions_BN2: Tensor) -> Tensor:
@@ -32,17 +33,18 @@ def alike(subject_BLA: Tensor, fits_BNA: Tensor) -> Tensor:
         kept_B1A = subject_BLA.amax(dim=1, keepdim=True).topk(MOST_COMPARED_ANSWERS).indices
         subject_BLA = subject_BLA.take_along_dim(kept_B1A, dim=-1) + 1e-9
         fits_BNA = fits_BNA.take_along_dim(kept_B1A, dim=-1)
-    regions = fits_BNA.shape[1]
-    fits_ANB = batch_last(fits_BNA.mT)
-    both_fit_BAX = batch_first((fits_ANB[:, :, None] * fits_ANB[:, None]).flatten(1, 2))
-    agree_LXB = batch_last(subject_BLA.square() @ both_fit_BAX.contiguous())
-    scale_LNB = batch_last(subject_BLA @ fits_BNA.mT).reciprocal()
-    return agree_LXB.unflatten(1, (regions, regions)) * scale_LNB[:, None] * scale_LNB[:, :, None]
+    answers_BLNA = subject_BLA[:, :, None] * fits_BNA[:, None]
+    answers_BLNA = answers_BLNA / (subject_BLA @ fits_BNA.mT)[..., None]
+    return batch_last(answers_BLNA @ answers_BLNA.mT)
 
 
 def follow(set_NKB: Tensor, relation_NNB: Tensor) -> Tensor:
     """What is so related to "the" object of the set: the mean over its members."""
-    return (set_NKB[:, None] * relation_NNB[:, :, None]).sum(dim=0) / size_of(set_NKB)
+    if len(set_NKB) > _FEW_REGIONS:
+        reached_NKB = torch.einsum("ikb,ijb->jkb", set_NKB, relation_NNB).contiguous()
+    else:
+        reached_NKB = (set_NKB[:, None] * relation_NNB[:, :, None]).sum(dim=0)
+    return reached_NKB / size_of(set_NKB)
 
 
 def size_of(set_NKB: Tensor) -> Tensor:
