@@ -44,11 +44,15 @@ def first_step(data, preset, settings):
     return {name: it.grad for name, it in weights if it.grad is not None} | losses
 
 
+def is_answering(model):
+    return type(model) is SMT and not torch.is_grad_enabled()  # a probe of its memory is not
+
+
 def answers(run, questions):
     """And how many of them this process computed."""
     computed = []
     hook = torch.nn.modules.module.register_module_forward_hook(
-        lambda model, _, out: computed.append(len(out.logits_BA)) if type(model) is SMT else None
+        lambda model, _, out: computed.append(len(out.logits_BA)) if is_answering(model) else None
     )
     score = smtvqa.evaluate(run, questions, batch_size=7)
     hook.remove()
@@ -71,7 +75,7 @@ def findings(world, run, folder):
     rows = [part.rows.tolist() for (part,) in batches(encoded, sampler, range(14), 0)]
     return {
         "steps": {name: first_step(data, *case) for name, case in CASES.items()},
-        "accumulated": first_step(data, "smt-tiny", {"extra_losses": False, "accumulate": 2}),
+        "accumulated": first_step(data, "smt-tiny", CASES["diversity"][1] | {"accumulate": 2}),
         "answers": {count: answers(run, folder / f"{count}") for count in (81, 1)},
         "refusal": refusal(world, run),
         "epochs": [[row for it in part for row in it] for part in (rows[:7], rows[7:])],

@@ -44,10 +44,10 @@ def test_two_processes_get_the_gradients_and_losses_of_one(found, case):
 
 def test_accumulating_gets_the_gradients_of_one_pass(found, train_split):
     alone, (first, _) = found
-    whole = alone["steps"]["answer loss"]
+    whole = alone["steps"]["diversity"]
     assert_alike(first["accumulated"], whole)
     for passes in (2, 3, 20):
-        settings = {"extra_losses": False, "accumulate": passes}
+        settings = team_member.CASES["diversity"][1] | {"accumulate": passes}
         assert_alike(team_member.first_step(train_split, "smt-tiny", settings), whole)
 
 

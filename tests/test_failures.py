@@ -18,6 +18,7 @@ from smtvqa import InputError
 from smtvqa.engine.guards import deferred_interrupts, sole_writer
 from smtvqa.engine.tensor_files import read_tensors, write_tensors
 from smtvqa.engine.trainer import Trainer
+from smtvqa.models import blocks
 
 SETTINGS = QUICK | {"dropout": 0.2, "validations": 30, "checkpoint_seconds": 0}
 OPTIONS = {"preset": "smt-tiny", "steps": 90, "settings": SETTINGS}
@@ -138,6 +139,7 @@ def test_compiling_or_recomputing_changes_no_stored_weight(
     monkeypatch.setattr(
         torch, "compile", lambda *it, **how: compile_with(*it, **how, backend=backend)
     )
+    monkeypatch.setattr(blocks, "_compiled_call", blocks._compiled_call.__wrapped__)  # uncached
     plain, changed = (
         quick_train(tmp_path / str(it), steps=2, settings={setting: it, "dropout": 0.1}).folder
         for it in (False, True)
@@ -151,11 +153,11 @@ def test_recomputing_keeps_under_half_for_the_backward_pass(train_split):
     from team_member import trainer_of
 
     def kept(recompute):
-        sizes = []
+        sizes, trainer = [], trainer_of(train_split, "smt-tiny", {"recompute": recompute})
         with torch.autograd.graph.saved_tensors_hooks(
             lambda it: sizes.append(it.numel()) or it, lambda it: it
         ):
-            trainer_of(train_split, "smt-tiny", {"recompute": recompute}).step()
+            trainer.step()
         return sum(sizes)
 
     assert kept(True) < kept(False) / 2

@@ -70,9 +70,8 @@ class Case:
         output = self.model(batch)
         assert output.logits_BA.shape == (len(answers_B), len(self.vocabulary.answers))
         assert output.logits_BA.isfinite().all()
-        return torch.nn.functional.cross_entropy(output.logits_BA.float(), answers_B) + sum(
-            output.losses.values()
-        )
+        others = [*output.losses.values(), *(it.abs().sum() for it in output.excesses.values())]
+        return torch.nn.functional.cross_entropy(output.logits_BA.float(), answers_B) + sum(others)
 
 
 @pytest.fixture(params=CASES)

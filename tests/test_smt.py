@@ -6,9 +6,10 @@ import torch
 from reference_smt import reference_forward
 
 from smtvqa.data.encoded import EncodedSplit
+from smtvqa.engine.cuda_graphs import in_few_shapes
 from smtvqa.engine.recipe import Recipe
 from smtvqa.models import blocks
-from smtvqa.models.smt import SMT, SMTSettings, diversity_loss, sparsity_loss
+from smtvqa.models.smt import SMT, SMTSettings, excess_use, sparsity_loss
 
 SMALL = {"width": 12, "heads": 2, "modules": 3, "layers": 9, "dropout": 0.0, "init_std": 0.3}
 CPU_AIDS = {"own_depth": True, "last_phrase_first": True, "word_gate": True, "offset_bias": True}
@@ -32,7 +33,11 @@ def grad(loss, weights):
     return torch.autograd.grad(loss, list(weights), materialize_grads=True)
 
 
-@pytest.mark.parametrize("attention", [blocks.plain_attention, blocks.fused_attention])
+def extra_losses(output):
+    return {name: it.abs().sum() for name, it in output.excesses.items()}
+
+
+@pytest.mark.parametrize("way", ["CPU", "GPU", "CUDA graph"])
 @pytest.mark.parametrize(
     "changes",
     [
@@ -45,10 +50,14 @@ def grad(loss, weights):
         pytest.param({"parsing": False, "oracle": "program"} | CPU_AIDS, id="true program, aids"),
     ],
 )
-def test_fast_path_equals_the_plain_loop(vocabulary, batch, changes, attention, monkeypatch):
-    monkeypatch.setattr(blocks, "plain_attention", attention)
+def test_fast_path_equals_the_plain_loop(vocabulary, batch, changes, way, monkeypatch):
+    """A GPU's padding and attention, and a graph's fixed shapes, all run on a CPU too."""
+    if way != "CPU":
+        monkeypatch.setattr(blocks, "plain_attention", blocks.fused_attention)
+        monkeypatch.setattr(blocks, "_alignment", lambda _: blocks.GPU_ALIGNMENT)
     model = build(vocabulary, sparsity=0.3, diversity=0.7, **changes)
-    fast = model(batch)
+    model.keeps_shapes = way == "CUDA graph" and model.can_keep_shapes
+    fast = model(in_few_shapes(batch) if model.keeps_shapes else batch)
     logits, weights, sparsity, diversity = reference_forward(model, batch)
 
     close = {"atol": 2e-4, "rtol": 2e-3}
@@ -56,12 +65,12 @@ def test_fast_path_equals_the_plain_loop(vocabulary, batch, changes, attention, 
     for fast_weights, own in zip(fast.module_weights_BLM, weights, strict=True):
         torch.testing.assert_close(fast_weights[: len(own)], own, **close)
         assert not fast_weights[len(own) :].any()
-    torch.testing.assert_close(fast.losses["sparsity"], 0.3 * sparsity, **close)
-    torch.testing.assert_close(fast.losses["diversity"], 0.7 * diversity, **close)
+    torch.testing.assert_close(extra_losses(fast)["sparsity"], 0.3 * sparsity, **close)
+    torch.testing.assert_close(extra_losses(fast)["diversity"], 0.7 * diversity, **close)
 
     direction = torch.randn_like(logits)
     torch.testing.assert_close(
-        gradients(model, (fast.logits_BA * direction).sum() + sum(fast.losses.values())),
+        gradients(model, (fast.logits_BA * direction).sum() + sum(extra_losses(fast).values())),
         gradients(model, (logits * direction).sum() + 0.3 * sparsity + 0.7 * diversity),
         **close,
     )
@@ -69,7 +78,7 @@ def test_fast_path_equals_the_plain_loop(vocabulary, batch, changes, attention, 
 
 def test_the_controller_sends_no_gradient_into_the_modules(vocabulary, batch):
     model = build(vocabulary)
-    found = gradients(model, sum(model(batch).losses.values()))
+    found = gradients(model, sum(extra_losses(model(batch)).values()))
     assert {name.split(".")[0] for name, g in found.items() if g.any()} == {"controller"}
 
 
@@ -92,7 +101,7 @@ def test_extra_losses_worked_by_hand():
     weights = torch.tensor([[[0.64, 0.36], [1.0, 0.0]], [[1.0, 0.0], [1.0, 0.0]]])
     ran = torch.ones(2, 2, 1, dtype=torch.bool)
     assert sparsity_loss(weights.log(), ran) == pytest.approx((0.8 + 0.6 - 1) / 2)
-    assert diversity_loss(weights, ran) == pytest.approx(abs(1.82 - 1) + abs(0.18 - 1))
+    assert excess_use(weights, ran).tolist() == pytest.approx([1.82 - 1, 0.18 - 1])
 
 
 def test_sparsity_has_a_finite_slope_where_a_weight_is_zero():
@@ -102,7 +111,15 @@ def test_sparsity_has_a_finite_slope_where_a_weight_is_zero():
 
 
 def test_the_extra_losses_switch_off(vocabulary, batch):
-    assert build(vocabulary, extra_losses=False)(batch).losses == {}
+    assert build(vocabulary, extra_losses=False)(batch).excesses == {}
+
+
+@pytest.mark.parametrize(("progress", "share"), [(0, 0), (0.4, 0), (0.5, 0.25), (0.8, 1), (1, 1)])
+def test_the_extra_losses_can_come_in_late(vocabulary, batch, progress, share):
+    late = build(vocabulary, losses_from=0.4, losses_full=0.8)
+    late.start_step(progress)
+    full = {name: share * it for name, it in build(vocabulary)(batch).excesses.items()}
+    torch.testing.assert_close(late(batch).excesses, full)
 
 
 def test_smt_paper_has_the_papers_settings():

@@ -5,11 +5,12 @@ A answers. In a `pad` mask True marks padding; in `phrases_BLW` True marks a tok
 """
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Self
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 MAX_TOKENS = 512
@@ -47,12 +48,35 @@ class Batch:
         None  # as programs.tokens spells them, if the model may see them
     )
 
+    @property
+    def tensors(self) -> dict[str, Tensor]:
+        return {name: it for name, it in vars(self).items() if isinstance(it, Tensor)}
+
     def to(self, device: torch.device) -> Self:
-        tensors = {name: it for name, it in vars(self).items() if isinstance(it, Tensor)}
-        moved: dict[str, Any] = {
-            name: it.to(device, non_blocking=True) for name, it in tensors.items()
-        }
-        return dataclasses.replace(self, **moved)
+        return self._with_each(lambda it: it.to(device, non_blocking=True))
+
+    def pinned(self) -> Self:
+        return self._with_each(Tensor.pin_memory)
+
+    def padded(self, tokens: int, regions: int) -> Self:
+        """Padded, or cut, to that many."""
+        words = (0, tokens - self.tokens_BW.shape[1])
+        rows = (0, regions - self.region_pad_BN.shape[1])
+        return dataclasses.replace(
+            self,
+            tokens_BW=F.pad(self.tokens_BW, words),
+            tags_BW=F.pad(self.tags_BW, words),
+            token_pad_BW=F.pad(self.token_pad_BW, words, value=True),
+            phrases_BLW=F.pad(self.phrases_BLW, words),
+            features_BNF=F.pad(self.features_BNF, (0, 0, *rows)),
+            boxes_BN4=F.pad(self.boxes_BN4, (0, 0, *rows)),
+            positions_BN2=F.pad(self.positions_BN2, (0, 0, *rows)),
+            region_pad_BN=F.pad(self.region_pad_BN, rows, value=True),
+        )
+
+    def _with_each(self, change: Callable[[Tensor], Tensor]) -> Self:
+        changed: dict[str, Any] = {name: change(it) for name, it in self.tensors.items()}
+        return dataclasses.replace(self, **changed)
 
 
 @dataclass(frozen=True)
@@ -78,3 +102,6 @@ class Output:
     moves_BL4: Tensor | None = None  # 1 for the one of MOVES that was made
     sets_BLN: Tensor | None = None  # each region's chance of being in the set after the step
     set_trace: SetTrace | None = None  # never in training
+    # Weighted means over the questions. The loss adds the absolute values of their means over the
+    # whole step, whatever its passes and processes. They must share no graph with the logits.
+    excesses: dict[str, Tensor] = field(default_factory=dict)

@@ -10,6 +10,8 @@ from contextlib import contextmanager
 
 SKIP_ADVICE = "--skip-unusable goes on without them."
 MOST_PROBLEMS_SHOWN = 100
+# Only CUDA's allocator raises a class of its own. PyTorch's others raise RuntimeError.
+_OUT_OF_MEMORY = re.compile("out of memory|allocate memory|enough memory|ALLOC_FAILED|bad_alloc")
 
 
 class InputError(Exception):
@@ -44,6 +46,26 @@ def refuse(problems: Sequence[str], advice: str = "") -> None:
         count = [f"{len(problems):,} problems"] * (len(problems) > 1)
         lines = [*count, first_few(problems, "\n", MOST_PROBLEMS_SHOWN), advice]
         raise InputError("\n".join(filter(None, lines)))
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    return isinstance(error, MemoryError) or bool(_OUT_OF_MEMORY.search(str(error)))
+
+
+@contextmanager
+def explaining_memory() -> Iterator[None]:
+    """Around any work, on any device."""
+    try:
+        yield
+    except (MemoryError, RuntimeError) as error:
+        if not is_out_of_memory(error):
+            raise
+        is_gpu = re.search("CUDA|CUBLAS|CUDNN", str(error))
+        raise InputError(
+            f"{'the GPU' if is_gpu else 'this computer'} ran out of memory. Stop other programs, "
+            "or use a smaller model or fewer regions a picture. A run keeps its last checkpoint, "
+            "and goes on with --resume."
+        ) from error
 
 
 @contextmanager

@@ -1,11 +1,15 @@
 """The device and the number format that suit this machine."""
 
 import ctypes
+import importlib.util
+import os
 import platform
+import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 
 import torch
+from torch import Tensor
 
 from smtvqa.settings import Settings
 
@@ -37,6 +41,31 @@ def cpu_threads(count: int) -> Iterator[None]:
 
 def best_device() -> torch.device:
     return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+
+
+def autocast(device: torch.device, precision: str) -> torch.autocast:
+    return torch.autocast(device.type, torch.bfloat16, enabled=precision == "bfloat16")
+
+
+def forked_randomness() -> AbstractContextManager[None]:
+    """What the block draws leaves the numbers after it as they were."""
+    gpus = [torch.cuda.current_device()] if torch.cuda.is_initialized() else []
+    return torch.random.fork_rng(gpus)
+
+
+def random_state(device: torch.device) -> Tensor:
+    return torch.cuda.get_rng_state() if device.type == "cuda" else torch.get_rng_state()
+
+
+def restore_random_state(state: Tensor, device: torch.device) -> None:
+    torch.cuda.set_rng_state(state) if device.type == "cuda" else torch.set_rng_state(state)
+
+
+def has_triton() -> bool:
+    """Whether torch.compile can build kernels for this GPU, which also takes a C compiler."""
+    has_compiler = any(map(shutil.which, (os.environ.get("CC", "gcc"), "clang")))
+    is_recent = torch.cuda.get_device_capability() >= (8, 0)
+    return has_compiler and is_recent and importlib.util.find_spec("triton") is not None
 
 
 def choose_precision(asked: str, device: torch.device, model: Settings) -> str:

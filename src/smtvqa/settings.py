@@ -14,7 +14,7 @@ MOST_REPEATS = 256  # of layers, modules and the like
 
 
 def setting(
-    default: T, *, least: float = 0, most: float = LARGEST, choices: tuple[str, ...] = ()
+    default: T, *, least: float = 0, most: float = LARGEST, choices: tuple[str | bool, ...] = ()
 ) -> T:
     limits = {"least": least, "most": most, "choices": choices}
     return dataclasses.field(default=default, metadata=limits)
@@ -92,11 +92,12 @@ def _check(field: dataclasses.Field[Any], value: Any) -> None:
     accepted, wanted = _KINDS[type(field.default)]
     least, most = field.metadata.get("least", 0), field.metadata.get("most", LARGEST)
     choices = field.metadata.get("choices")
-    if type(value) in accepted:
-        if choices and value not in choices:
-            wanted = f"one of {', '.join(choices)}"
-        elif type(value) in (int, float) and not least <= value <= most:
-            wanted = f"at most {most:,}" if value > most else f"at least {least}"
-        else:
+    if choices:
+        if type(value) in (str, bool) and value in choices:
             return
+        wanted = f"one of {', '.join(str(it).lower() for it in choices)}"
+    elif type(value) in accepted:
+        if type(value) not in (int, float) or least <= value <= most:
+            return
+        wanted = f"at most {most:,}" if value > most else f"at least {least}"
     raise InputError(f"the setting {field.name} must be {wanted}, not {value!r}")

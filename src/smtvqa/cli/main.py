@@ -7,7 +7,8 @@ import typer
 
 import smtvqa
 from smtvqa.cli import asking, preparing, scoring, training
-from smtvqa.errors import InputError
+from smtvqa.errors import InputError, explaining_memory
+from smtvqa.files import naming_the_cache
 from smtvqa.progress import say
 
 app = typer.Typer(
@@ -35,7 +36,8 @@ def _share_under_torchrun(context: typer.Context) -> None:
 
 def main() -> None:
     try:
-        app(prog_name="smtvqa")
+        with naming_the_cache(), explaining_memory():
+            app(prog_name="smtvqa")
     except InputError as error:
         say(f"error: {error}")
         sys.exit(2)

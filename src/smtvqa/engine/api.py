@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from os import PathLike
 from typing import Any, ParamSpec, TypeVar, Union, get_args, get_origin
 
-from smtvqa.errors import InputError
+from smtvqa.errors import InputError, explaining_memory
 from smtvqa.files import naming_the_cache
 
 P = ParamSpec("P")
@@ -38,7 +38,7 @@ def public(function: Callable[P, R]) -> Callable[P, R]:
         given = signature.bind(*args, **kwargs)
         for name, value in given.arguments.items():
             given.arguments[name] = _argument(value, signature.parameters[name], function.__name__)
-        with naming_the_cache():
+        with naming_the_cache(), explaining_memory():
             return function(*given.args, **given.kwargs)
 
     return checked

@@ -7,8 +7,10 @@ import torch
 
 from smtvqa import team
 from smtvqa.batch import Output
+from smtvqa.data.batches import PassLimit
 from smtvqa.data.encoded import EncodedSplit
-from smtvqa.errors import InputError
+from smtvqa.engine.memory import pass_limit
+from smtvqa.errors import InputError, is_out_of_memory
 from smtvqa.models import Model
 from smtvqa.schema import Floats, Ints
 
@@ -36,13 +38,20 @@ def likeliest_answers(
         raise InputError(f"batch_size must be at least 1, not {batch_size}")
     device = next(model.parameters()).device
     answers, confidences = np.zeros(len(data), np.int64), np.zeros(len(data), np.float32)
-    order = data.by_size(np.arange(len(data)))
     was_training = model.training
     model.eval()
     try:
-        for start in range(team.rank() * batch_size, len(order), team.size() * batch_size):
-            rows = order[start : start + batch_size]
-            best = answer_chances(model(data.batch(rows).to(device))).max(dim=-1)
+        limit = pass_limit(model, data, batch_size, "float32") if len(data) > 1 else PassLimit()
+        waiting = limit.cut(data, np.arange(len(data)))[team.rank() :: team.size()]
+        while waiting:
+            rows = waiting.pop()
+            try:
+                best = answer_chances(model(data.batch(rows).to(device))).max(dim=-1)
+            except (MemoryError, RuntimeError) as error:
+                if not is_out_of_memory(error) or len(rows) == 1:
+                    raise
+                waiting += np.array_split(rows, 2)
+                continue
             answers[rows], confidences[rows] = best.indices.cpu().numpy(), best.values.cpu().numpy()
             advance(len(rows) * team.size())
     finally:

@@ -22,7 +22,7 @@ class TrainSettings(Settings):
     steps: int = setting(0)  # 0 leaves the length to `epochs`
     epochs: float = setting(0.0)
     batch_size: int = setting(128, least=1)
-    accumulate: int = setting(1, least=1)  # passes in which each process takes its part of a batch
+    accumulate: int = setting(1, least=1)  # the fewest passes a step. Memory may need more
     optimizer: str = setting("adam", choices=("adam", "muon"))
     learning_rate: float = setting(1e-3, least=1e-12)
     warmup_steps: int = setting(200)
@@ -39,7 +39,7 @@ class TrainSettings(Settings):
     precision: str = setting("auto", choices=("auto", "float32", "bfloat16"))
     threads: int = setting(0, most=1024)  # on a CPU; 0 leaves the number to PyTorch
     workers: int = setting(0, most=256)  # processes that cut batches ahead of time
-    compile: bool = False  # the Transformer blocks, with torch.compile
+    compile: bool | str = setting("auto", choices=("auto", True, False))  # the Transformer blocks
     recompute: bool = False  # their activations in the backward pass, to save memory
     checkpoint_seconds: float = setting(300.0)
     decline: bool = False  # give no answer to an unknown word, or about a picture without objects

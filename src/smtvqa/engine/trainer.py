@@ -2,20 +2,19 @@
 
 import math
 import time
-from collections.abc import Callable, Generator
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
 import torch
 
 from smtvqa import team
-from smtvqa.data.batches import Part, batches
-from smtvqa.data.sampler import Sampler
 from smtvqa.data.split import Split
 from smtvqa.engine.checkpoints import Place, restore_last, save_best, save_last
 from smtvqa.engine.gradients import Gradients
 from smtvqa.engine.inference import likeliest_answers
 from smtvqa.engine.optimizers import Optimizers
+from smtvqa.engine.passes import Passes
 from smtvqa.engine.run import CHECKPOINTS, Run
 from smtvqa.engine.tensor_files import read_tensors
 from smtvqa.engine.tensorboard import Metrics
@@ -34,31 +33,20 @@ class Trainer:
         self.run, self.settings = run, run.recipe.training
         settings = self.settings
         self.total_steps = settings.total_steps(len(train))
-        self._train = run.encode(train, to_train=True)
+        encoded = run.encode(train, to_train=True)
         self._validate_every = math.ceil(self.total_steps / settings.validations)
         val = run.with_stand_ins(self._affordable_part(val))
         self._val, self._val_credits = run.encode(val), _credits(run, val)
-        self._sampler = Sampler(
-            self._train,
-            steps=self.total_steps,
-            batch_size=settings.batch_size,
-            seed=settings.seed,
-            curriculum=settings.curriculum,
-            sort_window=settings.sort_window,
-        )
 
         torch.manual_seed(settings.seed)
         self.device = best_device()
         self.precision = choose_precision(settings.precision, self.device, run.recipe.model)
         self.model = run.new_model().to(self.device)
-        self.model.speed_up(settings.compile, settings.recompute)
         self.optimizers = Optimizers(self.model, settings)
         feature_dropout = settings.feature_dropout if run.vocabulary.feature_scale else 0.0
-        self._gradients = Gradients(
-            self.model, _credits(run, train), self.precision, feature_dropout
-        )
+        gradients = Gradients(self.model, _credits(run, train), self.precision, feature_dropout)
+        self.passes = Passes(gradients, encoded, run.recipe)
         self.place = Place()
-        self._batches: Generator[list[Part], None, None] | None = None
 
     def fit(
         self,
@@ -93,23 +81,16 @@ class Trainer:
         team.meet()  # torchrun ends all processes when one fails, so none may leave before the save
 
     def close(self) -> None:
-        """Stops the processes that cut batches."""
-        if self._batches:
-            self._batches.close()
+        self.passes.close()
 
     def step(self) -> float:
         """One update. Returns the answer loss."""
         settings, place = self.settings, self.place
-        if self._batches is None:
-            steps = range(place.step, self.total_steps)
-            self._batches = batches(
-                self._train, self._sampler, steps, settings.workers, passes=settings.accumulate
-            )
         if team.size() > 1:  # each has its own dropout, and no random state to store
             seeds = np.random.SeedSequence([settings.seed, place.step, team.rank()])
             torch.manual_seed(int(seeds.generate_state(1)[0]))
-        self.model.progress = place.step / self.total_steps
-        losses = self._gradients.compute(next(self._batches))
+        self.model.start_step(place.step / self.total_steps)
+        losses = self.passes.compute(place.step)
         limit = settings.clip_norm or math.inf
         norm = torch.nn.utils.clip_grad_norm_(self.model.parameters(), limit, foreach=True)
         *values, gradient_norm = torch.stack([*losses.values(), norm]).tolist()
@@ -154,7 +135,8 @@ class Trainer:
             save_last(folder, self.run, self.model, self.optimizers, self.place)
 
     def restore(self) -> None:
-        self.place, self._batches = restore_last(self.run, self.model, self.optimizers), None
+        self.passes.close()
+        self.place = restore_last(self.run, self.model, self.optimizers)
         if self.place.best_step:
             try:
                 read_tensors(self.run.folder / CHECKPOINTS["best"])
@@ -163,8 +145,7 @@ class Trainer:
                 self._choose(self._val_accuracy())
 
     def _val_accuracy(self) -> float:
-        at_once = math.ceil(self.settings.batch_size / self.settings.accumulate / team.size())
-        answers, _ = likeliest_answers(self.model, self._val, at_once)
+        answers, _ = likeliest_answers(self.model, self._val, self.passes.limit.most)
         return 100 * float(self._val_credits.earned(answers).mean())
 
     def _choose(self, accuracy: float) -> None:

@@ -1,10 +1,9 @@
 """The interface between a model and the trainer."""
 
-from collections.abc import Callable
 from enum import Enum, auto
 from typing import Any, ClassVar
 
-from torch import Tensor, nn
+from torch import nn
 
 from smtvqa.batch import Batch, Output, Sizes
 from smtvqa.errors import InputError
@@ -32,20 +31,28 @@ class Model(nn.Module):
     def __init__(self, settings: Any, sizes: Sizes) -> None:
         super().__init__()
         self.progress = 1.0  # the share of training that has passed, for a model with a schedule
-        # Turns a mean over this process's questions into the mean over all processes'.
-        self.pooled: Callable[[Tensor], Tensor] | None = None
+        self.keeps_shapes = False  # asks it to train as `can_keep_shapes` describes
+
+    @property
+    def can_keep_shapes(self) -> bool:
+        """Whether its work can depend on a batch's shapes alone, so that a GPU can replay it."""
+        return False
+
+    @property
+    def transformer_blocks(self) -> list[Blocks]:
+        return [it for it in self.modules() if isinstance(it, Blocks)]
+
+    def start_step(self, progress: float) -> None:
+        self.progress = progress
 
     def speed_up(self, compile: bool, recompute: bool) -> None:
         """In place, so that the weights keep their names. The rest branches too much to compile."""
-        blocks = [it for it in self.modules() if isinstance(it, Blocks)]
-        if (compile or recompute) and not blocks:
+        if (compile or recompute) and not self.transformer_blocks:
             raise InputError(
                 "the settings compile and recompute need a model with Transformer blocks"
             )
-        for block in blocks:
-            block.recompute = recompute
-            if compile:
-                block.compile(dynamic=True)
+        for blocks in self.transformer_blocks:
+            blocks.is_compiled, blocks.recompute = compile, recompute
 
     def forward(self, batch: Batch) -> Output:
         raise NotImplementedError

@@ -3,18 +3,23 @@
 M blocks, B batch, T tokens, D width, H heads, E head size.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache, partial
+from typing import Any, NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.checkpoint import checkpoint
 
 from smtvqa.errors import InputError
 from smtvqa.settings import MOST_WIDTH, Settings, setting
 
 FEED_FORWARD_FACTOR = 4
-FUSED_HEAD_MULTIPLE = 8  # fused attention on a GPU needs head sizes in steps of 8
+GPU_ALIGNMENT = 8  # its fast kernels need head sizes and numbers of keys in steps of 8
+_MOST_FUSED_HEAD_SIZE = 64
 
 
 @dataclass(frozen=True)
@@ -52,10 +57,27 @@ class LayerNorms(nn.Module):
         return torch.addcmul(self.bias, F.layer_norm(x_MXD, x_MXD.shape[-1:]), self.scale)
 
 
+class Affine(NamedTuple):
+    weight: Tensor
+    bias: Tensor
+
+
+class BlockWeights(NamedTuple):
+    """As the products take them: in their number format, with each head padded for a GPU."""
+
+    query: Affine
+    key: Affine
+    value: Affine
+    project: Affine
+    expand: Affine
+    contract: Affine
+
+
 class Blocks(nn.Module):
     """M post-norm blocks that all read the same input."""
 
     recompute = False
+    is_compiled = False
 
     def __init__(
         self, count: int, settings: BlockSettings, *, key_width: int = 0, feed_forward: int = 0
@@ -64,6 +86,7 @@ class Blocks(nn.Module):
         width, std = settings.width, settings.init_std
         feed_forward = feed_forward or FEED_FORWARD_FACTOR * width
         self.count, self.heads, self.dropout = count, settings.heads, settings.dropout
+        self.head_size = width // settings.heads
         self.query = linear(width, count * width, std)
         self.key_value = linear(key_width or width, 2 * count * width, std)
         self.project = Linears(count, width, width, std)
@@ -77,43 +100,138 @@ class Blocks(nn.Module):
 
         `bias` is added to the attention scores, and broadcasts to (B, M x H, T, K).
         """
-        if self.recompute and self.training:
-            return checkpoint(self._apply_blocks, queries_BTD, keys_BKD, bias, use_reentrant=False)
-        return self._apply_blocks(queries_BTD, keys_BKD, bias)
+        return self.run(self.outputs, self.weights(), queries_BTD, keys_BKD, bias)
 
-    def _apply_blocks(self, queries_BTD: Tensor, keys_BKD: Tensor, bias: Tensor) -> Tensor:
+    def weights(self) -> BlockWeights:
+        """A model that runs the blocks many times a pass asks for these once."""
+        device, dtype = self.query.weight.device, self.query.weight.dtype
+        if torch.is_autocast_enabled(device.type):
+            dtype = torch.get_autocast_dtype(device.type)
+        padding = -self.head_size % _alignment(device)
+
+        def by_head(rows: Tensor) -> Tensor:
+            if padding:  # zeros change neither scores nor values
+                rows = rows.unflatten(0, (-1, self.head_size))
+                rows = F.pad(rows, (0, 0) * (rows.dim() - 2) + (0, padding)).flatten(0, 1)
+            return rows
+
+        def by_block(weight: Tensor, bias: Tensor) -> Affine:
+            return Affine(weight.to(dtype).unflatten(0, (self.count, -1)), bias.to(dtype))
+
+        query, key_value = (
+            Affine(by_head(it.weight.to(dtype)), by_head(it.bias.to(dtype)))
+            for it in (self.query, self.key_value)
+        )
+        key, value = map(Affine, key_value.weight.chunk(2), key_value.bias.chunk(2))
+        return BlockWeights(
+            query,
+            key,
+            value,
+            by_block(by_head(self.project.weight), self.project.bias),
+            by_block(self.expand.weight, self.expand.bias),
+            by_block(self.contract.weight, self.contract.bias),
+        )
+
+    def run(
+        self,
+        layer: Callable[..., Any],
+        weights: BlockWeights,
+        queries_BTD: Tensor,
+        keys_BKD: Tensor,
+        bias: Tensor,
+        *more: Tensor | None,
+    ) -> Any:
+        """`layer` is `outputs`, or a function around it, which is compiled or recomputed whole."""
+        if padding := -keys_BKD.shape[1] % _alignment(keys_BKD.device):
+            keys_BKD = F.pad(keys_BKD, (0, 0, 0, padding))
+            bias = F.pad(bias, (0, padding), value=-torch.inf)
+        arguments = (weights, queries_BTD, keys_BKD, bias, *more)
+        # A lone question or token is little work, and would be compiled apart.
+        if self.training and self.is_compiled and min(queries_BTD.shape) > 1:
+            layer = _compiled(layer, queries_BTD, keys_BKD, bias)
+        if self.training and self.recompute:
+            return checkpoint(layer, *arguments, use_reentrant=False)
+        return layer(*arguments)
+
+    def outputs(
+        self, weights: BlockWeights, queries_BTD: Tensor, keys_BKD: Tensor, bias: Tensor
+    ) -> Tensor:
         B, T, D = queries_BTD.shape
-        heads = self.count * self.heads
-        query = self.query(queries_BTD).view(B, T, heads, -1).transpose(1, 2)
-        key, value = self.key_value(keys_BKD).view(B, -1, 2, heads, D // self.heads).unbind(2)
-        attended = self._attend(query, key.transpose(1, 2), value.transpose(1, 2), bias)
-        attended_MXD = attended.transpose(1, 2).reshape(B * T, self.count, D).transpose(0, 1)
+        dtype, drop = weights.query.weight.dtype, self.dropout if self.training else 0.0
+        # With the tokens first, all questions' heads lie at one stride, and need no copy.
+        queries_TBD = queries_BTD.transpose(0, 1).contiguous()
+        keys_KBD = keys_BKD.transpose(0, 1).contiguous().to(dtype)
+        query, key, value = (
+            F.linear(x, *affine).unflatten(2, (self.count * self.heads, -1)).permute(1, 2, 0, 3)
+            for x, affine in (
+                (queries_TBD.to(dtype), weights.query),
+                (keys_KBD, weights.key),
+                (keys_KBD, weights.value),
+            )
+        )
+        attend = fused_attention if self._fuses_attention(key.device) else plain_attention
+        attended = attend(query, key, value, bias.to(dtype), drop, self.head_size**-0.5)
+        attended_MXD = attended.permute(2, 0, 1, 3).reshape(T * B, self.count, -1).transpose(0, 1)
 
-        x_MXD = queries_BTD.reshape(1, B * T, D) + self._drop(self.project(attended_MXD))
-        x_MXD = self.attention_norm(x_MXD)
-        x_MXD = x_MXD + self._drop(self.contract(F.gelu(self.expand(x_MXD))))
-        return self.output_norm(x_MXD).view(self.count, B, T, D)
+        x_MXD = queries_TBD.view(1, T * B, D) + _dropout(
+            _dense(attended_MXD, weights.project), drop
+        )
+        x_MXD = self.attention_norm(x_MXD).to(dtype)
+        hidden_MXF = F.gelu(_dense(x_MXD, weights.expand))
+        x_MXD = x_MXD + _dropout(_dense(hidden_MXF, weights.contract), drop)
+        return self.output_norm(x_MXD).view(self.count, T, B, D).transpose(1, 2)
 
-    def _attend(self, query: Tensor, key: Tensor, value: Tensor, bias: Tensor) -> Tensor:
-        # On a CPU the fused kernel's backward pass is slow for so few tokens.
-        attend = plain_attention if query.device.type == "cpu" else fused_attention
-        return attend(query, key, value, bias.to(query.dtype), self.dropout * self.training)
-
-    def _drop(self, x: Tensor) -> Tensor:
-        return F.dropout(x, self.dropout, self.training)
-
-
-def plain_attention(query: Tensor, key: Tensor, value: Tensor, bias: Tensor, drop: float) -> Tensor:
-    scores = query @ key.mT * query.shape[-1] ** -0.5 + bias
-    return F.dropout(scores.softmax(dim=-1), drop) @ value
+    def _fuses_attention(self, device: torch.device) -> bool:
+        """Its backward pass is slow for few tokens: on a CPU, and on a GPU with large heads."""
+        if device.type == "cpu":
+            return False
+        return not (self.is_compiled and self.head_size > _MOST_FUSED_HEAD_SIZE)
 
 
-def fused_attention(query: Tensor, key: Tensor, value: Tensor, bias: Tensor, drop: float) -> Tensor:
-    size = query.shape[-1]
-    if padding := -size % FUSED_HEAD_MULTIPLE:  # zeros change neither scores nor values
-        query, key, value = (F.pad(x, (0, padding)) for x in (query, key, value))
-    attended = F.scaled_dot_product_attention(query, key, value, bias, drop, scale=size**-0.5)
-    return attended[..., :size]
+def _dropout(x: Tensor, drop: float) -> Tensor:
+    """Compiled, F.dropout would spend a whole round of the generator on each number."""
+    if not drop:
+        return x
+    return x * torch.empty_like(x, dtype=torch.bool).bernoulli_(1 - drop) * (1 / (1 - drop))
+
+
+def _dense(x_MXD: Tensor, affine: Affine) -> Tensor:
+    # baddbmm would first copy the bias into the whole output. This sum fuses with what follows.
+    return torch.bmm(x_MXD, affine.weight) + affine.bias
+
+
+def _alignment(device: torch.device) -> int:
+    return 1 if device.type == "cpu" else GPU_ALIGNMENT
+
+
+def _compiled(
+    layer: Callable[..., Any], queries_BTD: Tensor, keys_BKD: Tensor, bias: Tensor
+) -> Callable[..., Any]:
+    """For any numbers of questions and tokens. Widths stay fixed, which gives faster kernels."""
+    for tensor, axes in ((queries_BTD, (0, 1)), (keys_BKD, (0, 1)), (bias, (0, 2, 3))):
+        for axis in axes:
+            torch._dynamo.maybe_mark_dynamic(tensor, axis)
+    return partial(_compiled_call(), layer)
+
+
+@cache
+def _compiled_call() -> Callable[..., Any]:
+    return torch.compile(lambda layer, *arguments: layer(*arguments))
+
+
+def plain_attention(
+    query: Tensor, key: Tensor, value: Tensor, bias: Tensor, drop: float, scale: float
+) -> Tensor:
+    chances = (query @ key.mT * scale + bias).softmax(dim=-1)
+    return _dropout(chances, drop).to(value.dtype) @ value
+
+
+def fused_attention(
+    query: Tensor, key: Tensor, value: Tensor, bias: Tensor, drop: float, scale: float
+) -> Tensor:
+    # Not cuDNN's, which plans anew for every shape, and whose tiles are too large for us.
+    with sdpa_kernel([SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]):
+        return F.scaled_dot_product_attention(query, key, value, bias, drop, scale=scale)
 
 
 def linear(inputs: int, outputs: int, init_std: float, bias: bool = True) -> nn.Linear:

@@ -4,7 +4,6 @@ This is the fast path. tests/reference_smt.py is the plain loop over the equatio
 Axes are those of batch.py, and T tokens of the state, D width. In `shown` masks True is visible.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
@@ -14,7 +13,7 @@ from torch import Tensor, nn
 from smtvqa.batch import Batch, Output, Sizes
 from smtvqa.errors import InputError
 from smtvqa.models.base import Model, Need
-from smtvqa.models.blocks import Blocks, hiding, linear, mlp
+from smtvqa.models.blocks import Blocks, BlockWeights, hiding, linear, mlp
 from smtvqa.models.embeddings import VisualTokens, WordEmbedding, embedding
 from smtvqa.models.parts import oracle
 from smtvqa.models.shortcuts import OffsetBias, ShortcutSettings, WordGate, resized
@@ -34,16 +33,22 @@ class SMTSettings(ShortcutSettings):
     extra_losses: bool = True
     sparsity: float = setting(5e-4)  # gamma in Eq. 9
     diversity: float = setting(5e-5)  # epsilon in Eq. 9
+    # Between these shares of the run the two losses rise from nothing to their weights.
+    losses_from: float = setting(0.0, most=1)
+    losses_full: float = setting(0.0, most=1)
 
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.oracle != "none" and self.parsing:
             raise InputError("an oracle takes the place of parsing, so set parsing=false")
+        if self.losses_from > self.losses_full:
+            raise InputError("the setting losses_full must be at least losses_from")
 
     def unused(self) -> dict[str, str]:
         idle: dict[str, str] = {}
         if not self.extra_losses:
-            idle |= dict.fromkeys(("sparsity", "diversity"), "extra_losses is false")
+            weights = ("sparsity", "diversity", "losses_from", "losses_full")
+            idle |= dict.fromkeys(weights, "extra_losses is false")
         if self.oracle != "none":
             idle["last_phrase_first"] = "an oracle sets the order"
         elif not self.parsing:
@@ -56,6 +61,7 @@ class SMTSettings(ShortcutSettings):
 
 class SMT(Model):
     settings_type = SMTSettings
+    loss_ramp: Tensor  # a tensor, so that a replayed pass reads its present value
 
     @classmethod
     def needs(cls, settings: SMTSettings) -> set[Need]:
@@ -88,31 +94,47 @@ class SMT(Model):
         self.offsets = (
             OffsetBias(settings.modules * settings.heads) if settings.offset_bias else None
         )
+        self.register_buffer("loss_ramp", torch.ones(()), persistent=False)
+
+    @property
+    def can_keep_shapes(self) -> bool:
+        return self.functions is None
+
+    def start_step(self, progress: float) -> None:
+        start, full = self.settings.losses_from, self.settings.losses_full
+        self.loss_ramp.fill_(
+            1.0
+            if progress >= full
+            else 0.0
+            if progress <= start
+            else (progress - start) / (full - start)
+        )
 
     def forward(self, batch: Batch) -> Output:
         if self.functions:
             words_BWD, shown_BLW, depth_B, functions_BL = self._oracle_plan(batch)
-            told_LMB = self.controller(self.functions(functions_BL)).permute(1, 2, 0).unbind()
+            told_LBD = self.functions(functions_BL.T)
         else:
-            (shown_BLW, depth_B), words_BWD, told_LMB = (
-                self._layer_plan(batch),
-                self.words(batch),
-                None,
-            )
+            (shown_BLW, depth_B), words_BWD = self._layer_plan(batch), self.words(batch)
         visual_BTD, visual_pad_BT = self.visual(batch)
         gated = self.gate(visual_BTD, words_BWD, shown_BLW) if self.gate else None
         offsets_BHTT = self.offsets(batch) if self.offsets else None
 
-        words = _WordSchedule(shown_BLW)
-        words_BWD = _pick(words_BWD, words.order_BW)
-        first_tokens, log_weights = [], []
-        layers = shown_BLW.shape[1]
+        layers, weights = shown_BLW.shape[1], self.bank.weights()
+        words: _AllWords | _NeededWords
+        if self.training and self.keeps_shapes:
+            showing = batch.phrases_BLW.shape[1] if self.settings.parsing else layers
+            words = _AllWords(shown_BLW, showing)
+        else:
+            words = _NeededWords(shown_BLW)
+            words_BWD = _pick(words_BWD, words.order_BW)
+        first_tokens, controller_inputs = [], []
         are_words_state = self.settings.oracle != "program"  # an argument enters at its own layer
         for layer in range(layers):
             if gated:
                 visual_BTD = visual_BTD + gated[layer]
-            phrase_BP, phrase_pad_BP = words.phrase(layer)
-            keys_BKD = torch.cat([visual_BTD, _pick(words_BWD, phrase_BP)], dim=1)
+            phrase_BPD, phrase_pad_BP = words.phrase(layer, words_BWD)
+            keys_BKD = torch.cat([visual_BTD, phrase_BPD], dim=1)
             # Nothing reads a word after its last phrase, or any token but BOS after the last layer.
             carried = words.needed_after[layer] if are_words_state else 0
             visual_count = visual_BTD.shape[1] if layer < layers - 1 else 1
@@ -121,36 +143,54 @@ class SMT(Model):
             bias = hiding(torch.cat([visual_pad_BT, phrase_pad_BP], dim=1))
             if offsets_BHTT is not None:
                 bias = bias + resized(offsets_BHTT, queries_BTD.shape[1], keys_BKD.shape[1])
-            state_BTD, log_weights_BM = self._layer(
-                queries_BTD, keys_BKD, bias, told_LMB[layer] if told_LMB else None
+            told_BD = told_LBD[layer] if self.functions else None
+            state_BTD, controller_input = self.bank.run(
+                self._layer, weights, queries_BTD, keys_BKD, bias, told_BD
             )
             visual_BTD, carried_BWD = state_BTD.split([visual_count, carried], dim=1)
             words_BWD = carried_BWD if are_words_state else words_BWD
             first_tokens.append(visual_BTD[:, 0])
-            log_weights.append(log_weights_BM)
+            controller_inputs.append(controller_input)
 
         last_BD = _pick(torch.stack(first_tokens, dim=1), depth_B[:, None] - 1)[:, 0]
         ran_BL1 = (torch.arange(layers, device=depth_B.device) < depth_B[:, None])[..., None]
-        log_weights_BLM = torch.stack(log_weights, dim=1)
+        # Scored again, apart from the layers, for the two losses outlive this pass's backward pass.
+        inputs = (
+            self.functions(functions_BL.T) if self.functions else torch.stack(controller_inputs)
+        )
+        log_weights_BLM = self._log_weights(inputs).permute(2, 0, 1)
         weights_BLM = log_weights_BLM.exp() * ran_BL1
-        losses = {}
+        excesses = {}
         if self.settings.extra_losses:
-            losses["sparsity"] = self.settings.sparsity * sparsity_loss(log_weights_BLM, ran_BL1)
-            losses["diversity"] = self.settings.diversity * diversity_loss(
-                weights_BLM, ran_BL1, self.pooled if self.training else None
-            )
-        phrases_BLW = shown_BLW if are_words_state else None
-        return Output(self.head(last_BD), losses, phrases_BLW, weights_BLM)  # Eq. 6
+            gamma, epsilon = self.settings.sparsity, self.settings.diversity
+            excesses["sparsity"] = gamma * self.loss_ramp * sparsity_loss(log_weights_BLM, ran_BL1)
+            excesses["diversity"] = epsilon * self.loss_ramp * excess_use(weights_BLM, ran_BL1)
+        return Output(
+            self.head(last_BD),  # Eq. 6
+            excesses=excesses,
+            phrases_BLW=shown_BLW if are_words_state else None,
+            module_weights_BLM=weights_BLM,
+        )
 
     def _layer(
-        self, queries_BTD: Tensor, keys_BKD: Tensor, bias: Tensor, scores_MB: Tensor | None
+        self,
+        weights: BlockWeights,
+        queries_BTD: Tensor,
+        keys_BKD: Tensor,
+        bias: Tensor,
+        told_BD: Tensor | None,
     ) -> tuple[Tensor, Tensor]:
-        """Eq. 1 and 5: the modules' outputs, mixed by the controller's weights."""
-        outputs_MBTD = self.bank(queries_BTD, keys_BKD, bias)
-        if scores_MB is None:  # Sec. 4.1: the controller sends no gradient into the first tokens.
-            scores_MB = self.controller(outputs_MBTD[:, :, 0].detach())[..., 0]
-        log_weights_MB = scores_MB.float().log_softmax(dim=0)
-        return (log_weights_MB.exp()[..., None, None] * outputs_MBTD).sum(dim=0), log_weights_MB.T
+        """Eq. 1: the modules' outputs, mixed. And their first tokens."""
+        outputs_MBTD = self.bank.outputs(weights, queries_BTD, keys_BKD, bias)
+        # Sec. 4.1: the controller sends no gradient into the first tokens.
+        first_MBD = outputs_MBTD[:, :, 0].detach().clone()  # a view would keep all tokens alive
+        weights_MB = self._log_weights(first_MBD if told_BD is None else told_BD).exp()
+        return (weights_MB[..., None, None] * outputs_MBTD).sum(dim=0), first_MBD
+
+    def _log_weights(self, inputs: Tensor) -> Tensor:
+        """Eq. 5, as (..., M, B), from first tokens (..., M, B, D) or a function (..., B, D)."""
+        scores = self.controller(inputs).float()
+        return (scores.mT if self.functions else scores[..., 0]).log_softmax(dim=-2)
 
     def _layer_plan(self, batch: Batch) -> tuple[Tensor, Tensor]:
         """The words that each layer shows, and the number of layers that each question runs."""
@@ -160,9 +200,11 @@ class SMT(Model):
             return shown_BLW, torch.full_like(count_B, settings.layers)
 
         # A question with more phrases than layers runs on, so that no word is dropped.
-        depth_B = count_B + settings.closing_layers if settings.own_depth else count_B
-        depth_B = depth_B.clamp(min=1 if settings.own_depth else settings.layers)
-        layers = int(depth_B.max())
+        closing, fewest = (
+            (settings.closing_layers, 1) if settings.own_depth else (0, settings.layers)
+        )
+        depth_B = (count_B + closing).clamp(min=fewest)
+        layers = max(batch.phrases_BLW.shape[1] + closing, fewest)
         shown_BLW = F.pad(batch.phrases_BLW, (0, 0, 0, layers - batch.phrases_BLW.shape[1]))
         if settings.last_phrase_first:
             reverse_BL = (
@@ -197,16 +239,25 @@ def sparsity_loss(log_weights_BLM: Tensor, ran_BL1: Tensor) -> Tensor:
     return (excess_BL1 * ran_BL1).sum() / len(ran_BL1)
 
 
-def diversity_loss(
-    weights_BLM: Tensor, ran_BL1: Tensor, pooled: Callable[[Tensor], Tensor] | None = None
-) -> Tensor:
-    """Eq. 8 as the paper's text describes it: each module's mean use, against L / M."""
+def excess_use(weights_BLM: Tensor, ran_BL1: Tensor) -> Tensor:
+    """Eq. 8's terms as the paper's text describes them: each module's mean use, less L / M."""
     even_share = ran_BL1.sum() / len(ran_BL1) / weights_BLM.shape[-1]
-    excess_M = weights_BLM.sum(dim=1).mean(dim=0) - even_share
-    return (pooled(excess_M) if pooled else excess_M).abs().sum()
+    return weights_BLM.sum(dim=1).mean(dim=0) - even_share
 
 
-class _WordSchedule:
+class _AllWords:
+    """Keeps every word through the first `showing` layers, so that no shape depends on a value."""
+
+    def __init__(self, shown_BLW: Tensor, showing: int) -> None:
+        _, layers, words = shown_BLW.shape
+        self._pad_BLW = ~shown_BLW
+        self.needed_after = [words if layer + 1 < showing else 0 for layer in range(layers)]
+
+    def phrase(self, layer: int, words_BWD: Tensor) -> tuple[Tensor, Tensor]:
+        return words_BWD, self._pad_BLW[:, layer, : words_BWD.shape[1]]
+
+
+class _NeededWords:
     """Orders each question's words so that those which no later layer shows fall off the end."""
 
     def __init__(self, shown_BLW: Tensor) -> None:
@@ -220,10 +271,10 @@ class _WordSchedule:
         self._pad_BLW = shown_first_BLW == 0
         self._places_BLW = places_BLW * shown_first_BLW
 
-    def phrase(self, layer: int) -> tuple[Tensor, Tensor]:
-        """The places of the layer's words in that order, and which places are padding."""
+    def phrase(self, layer: int, words_BWD: Tensor) -> tuple[Tensor, Tensor]:
+        """The layer's words, from those in that order, and which of them are padding."""
         size = self._phrase_sizes[layer]
-        return self._places_BLW[:, layer, :size], self._pad_BLW[:, layer, :size]
+        return _pick(words_BWD, self._places_BLW[:, layer, :size]), self._pad_BLW[:, layer, :size]
 
 
 def _pick(rows_BXD: Tensor, places_BY: Tensor) -> Tensor:

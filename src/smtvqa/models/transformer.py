@@ -30,6 +30,10 @@ class Transformer(Model):
         self.gate = WordGate(settings) if settings.word_gate else None
         self.offsets = OffsetBias(settings.heads) if settings.offset_bias else None
 
+    @property
+    def can_keep_shapes(self) -> bool:
+        return True
+
     def forward(self, batch: Batch) -> Output:
         words_BWD = self.words(batch)
         visual_BTD, visual_pad_BT = self.visual(batch)
