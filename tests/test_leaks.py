@@ -277,3 +277,10 @@ def test_a_run_that_stored_only_hashes_keeps_its_split_and_its_guard(
         smtvqa.evaluate(run, source)
     result = smtvqa.evaluate(run, table(tmp_path / "grown.csv", rows + copied(rows[:10], tmp_path)))
     assert (result.total, result.chose_checkpoint) == (len(rows) - 10, None)
+
+
+def test_a_run_holds_hashes_of_its_pictures_and_no_pixels(train, rows, tmp_path):
+    files = list(train(table(tmp_path / "q.csv", rows[:10])).glob("seen*.safetensors"))
+    arrays = [it for file in files for it in safetensors.numpy.load_file(file).values()]
+    assert len(files) == 2
+    assert all(it.dtype == np.int64 and it.size <= 10 for it in arrays)

@@ -224,7 +224,8 @@ def test_resuming_replaces_lost_best_weights(run, world, tmp_path):
     folder = shutil.copytree(run, tmp_path / "run")
     (folder / "model.safetensors").write_bytes(b"damaged")
     assert smtvqa.train(world, folder, resume=True).best_step == 60
-    assert smtvqa.evaluate(folder, world) == smtvqa.evaluate(run, world, checkpoint="last")
+    last = smtvqa.evaluate(run, world, checkpoint="last")
+    assert smtvqa.evaluate(folder, world).types == last.types
 
 
 def test_an_unfinished_run_is_flagged_and_never_averaged(

@@ -1,6 +1,6 @@
 """Which pictures are one, though their files, and so their keys, differ."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,6 +13,8 @@ from smtvqa.files import content_key, file_digests
 from smtvqa.progress import Progress
 from smtvqa.schema import Ints, Regions
 from smtvqa.vision.thumbnails import THUMBNAIL_BYTES, Bytes, copies, thumbnails_of
+
+_CACHE = "thumbnails-1"
 
 
 @dataclass(frozen=True)
@@ -29,7 +31,7 @@ class Thumbnails:
     @classmethod
     def of(cls, paths: Mapping[int, Path]) -> Self:
         """From the cache, which holds each as the one region of its picture."""
-        log = RegionLog(regions_folder("thumbnails-1"))
+        log = RegionLog(regions_folder(_CACHE))
         if new := [key for key in paths if str(key) not in log.rows]:
             with (
                 log.writing(),
@@ -41,7 +43,13 @@ class Thumbnails:
                         values = thumbnail[None].astype(np.float32)
                         log.add(str(key), Regions(values, values[:, :4], values[:, :2]))
                     progress.advance()
-        keys = sorted(key for key in paths if str(key) in log.rows)
+        return cls.cached(paths)
+
+    @classmethod
+    def cached(cls, wanted: Iterable[int]) -> Self:
+        """Of those that this computer has read."""
+        log = RegionLog(regions_folder(_CACHE))
+        keys = sorted(key for key in wanted if str(key) in log.rows)
         values = log.store().features[[log.rows[str(key)] for key in keys]]
         return cls(np.array(keys, np.int64), values.astype(np.uint8).reshape(-1, THUMBNAIL_BYTES))
 

@@ -29,7 +29,7 @@ def _none() -> Ints:
 
 @dataclass(frozen=True)
 class Seen:
-    """All but the thumbnails are hashes, for a run may be passed on."""
+    """Only hashes are saved, for a run may be passed on. Thumbnails stay in the cache."""
 
     pictures: Ints = field(default_factory=_none)
     questions: Ints = field(default_factory=_none)  # only of tables, which people edit and copy
@@ -67,10 +67,7 @@ class Seen:
         return _question_keys(listed, self._own_keys(listed))
 
     def save(self, path: Path) -> None:
-        arrays = vars(self) | {
-            "thumbnails": self.thumbnails.values,
-            "thumbnail_keys": self.thumbnails.keys,
-        }
+        arrays = {name: it for name, it in vars(self).items() if name != "thumbnails"}
         write_file(path, safetensors.numpy.save(arrays))
 
     @classmethod
@@ -79,9 +76,8 @@ class Seen:
             return cls()
         try:
             arrays = safetensors.numpy.load_file(path)
-            own = [arrays.pop(it) for it in ("thumbnail_keys", "thumbnails") if it in arrays]
-            return cls(**arrays, thumbnails=Thumbnails(*own))
-        except (OSError, TypeError, ValueError, safetensors.SafetensorError) as error:
+            return cls(**arrays, thumbnails=Thumbnails.cached(arrays["pictures"].tolist()))
+        except (KeyError, OSError, TypeError, ValueError, safetensors.SafetensorError) as error:
             raise InputError(f"{path} is damaged ({error})") from error
 
     def _own_keys(self, listed: Listing) -> Ints:
