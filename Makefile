@@ -10,7 +10,7 @@ install: $(INSTALLED)
 $(INSTALLED): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable ".[dev]"
-	$(BIN)/python -c "from smtvqa.text.parser_model import locate_parser; locate_parser()"
+	$(BIN)/python -c "from smtvqa.text.parser import locate_parser; locate_parser()"
 	touch $@
 
 demo: $(INSTALLED)

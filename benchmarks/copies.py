@@ -18,12 +18,10 @@ from random import Random
 import numpy as np
 from PIL import Image
 
-from smtvqa.data.copies import Thumbnails
-from smtvqa.schema import ATTRIBUTES, PICTURE_SUFFIX
+from smtvqa.core.schema import ATTRIBUTES, PICTURE_SUFFIX
+from smtvqa.data.copies import Bytes, Thumbnails, copies, thumbnail_of
 from smtvqa.vision.images import load_image
-from smtvqa.vision.thumbnails import Bytes, copies, thumbnail_of
-from smtvqa.world.pictures import visible_scene
-from smtvqa.world.renderer import render, view_of
+from smtvqa.world.renderer import render, view_of, visible_scene
 
 SAVED_AGAIN, RENDERED, SEARCHED = 100, 200, 100_000
 # The longer side in pixels or as a share, the suffix, and the quality.

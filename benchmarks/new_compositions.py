@@ -16,8 +16,8 @@ from pathlib import Path
 
 from template_draft import Draft
 
-from smtvqa.files import new_folder
-from smtvqa.schema import ATTRIBUTES
+from smtvqa.core.files import new_folder
+from smtvqa.core.schema import ATTRIBUTES
 
 
 def same_of_same(t, a, b):

@@ -82,9 +82,9 @@ def write(folder: Path, fill: Callable[[Image.Image, Random], Asked]) -> None:
             for number in range(PICTURES):
                 name, image = f"photos/{split}-{number}.jpg", table_top(rng)
                 for question, answer in fill(image, rng):
-                    kind = " ".join(question.split()[:2]) + " of a colour" * (
-                        question.count(" ") == 5 and "many" in question
-                    )
+                    kind = " ".join(question.split()[:2])
+                    if question.count(" ") == 5 and "many" in question:
+                        kind += " of a colour"
                     table.writerow([name, question, answer, kind])
                 image.save(folder / name, quality=90)
 

@@ -13,11 +13,11 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 from smtvqa.cli.tables import print_table
-from smtvqa.data.encoded import EncodedSplit
+from smtvqa.data.dataset import EncodedSplit
 from smtvqa.data.source import Source
 from smtvqa.data.vocabulary import Vocabulary
-from smtvqa.engine.recipe import Recipe
 from smtvqa.models import MODELS
+from smtvqa.runs.config import RunConfig
 
 QUESTIONS, REGIONS, FEATURES = 699_989, 36, 2048
 PER_GPU, BATCHES, WIDTHS = 32, 2, (12, 24, 36)  # 512 questions over 16 GPUs
@@ -30,17 +30,17 @@ def with_paper_regions(batch):
     return replace(batch, **regions, region_pad_BN=torch.zeros(PER_GPU, REGIONS, dtype=torch.bool))
 
 
-def flops_a_question(recipe, sizes, batches):
+def flops_a_question(config, sizes, batches):
     counts = []
     for width in WIDTHS:
-        model = MODELS[recipe.model_name](replace(recipe.model, width=width), sizes).eval()
+        model = MODELS[config.model_name](replace(config.model, width=width), sizes).eval()
         model.requires_grad_(False)
         with FlopCounterMode(display=False) as counter:
             for batch in batches:
                 model(batch)
         counts.append(counter.get_total_flops() / len(batches) / PER_GPU)
     return 3 * np.polyval(
-        np.polyfit(WIDTHS, counts, 2), recipe.model.width
+        np.polyfit(WIDTHS, counts, 2), config.model.width
     )  # with the backward pass
 
 
@@ -52,11 +52,11 @@ if __name__ == "__main__":
         with_paper_regions(data.batch(rng.choice(len(data), PER_GPU))) for _ in range(BATCHES)
     ]
     rows = []
-    for recipe in map(Recipe.from_preset, ("smt-paper", "transformer-paper")):
-        flops = flops_a_question(recipe, replace(vocabulary.sizes, features=FEATURES), batches)
-        hours = flops * QUESTIONS * recipe.training.epochs / PEAK_FLOPS / 3600
+    for config in map(RunConfig.from_preset, ("smt-paper", "transformer-paper")):
+        flops = flops_a_question(config, replace(vocabulary.sizes, features=FEATURES), batches)
+        hours = flops * QUESTIONS * config.training.epochs / PEAK_FLOPS / 3600
         rows.append(
-            [recipe.preset, f"{flops / 1e9:,.0f}", *(f"{hours / it:,.1f}" for it in SHARES_OF_PEAK)]
+            [config.preset, f"{flops / 1e9:,.0f}", *(f"{hours / it:,.1f}" for it in SHARES_OF_PEAK)]
         )
     print_table(
         ["", "GFLOP a question", *(f"H100 hours at {it:.0%}" for it in SHARES_OF_PEAK)], rows

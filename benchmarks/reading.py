@@ -16,7 +16,7 @@ from pathlib import Path
 from smtvqa.cli.tables import print_table
 
 READERS = {
-    "smtvqa": "from smtvqa.data.questions import Questions; import smtvqa.readers.questions as q; "
+    "smtvqa": "from smtvqa.data.questions import Questions; import smtvqa.datasets.layouts as q; "
     "print(len(Questions([q.question_file(path, 'train')]).table), 'questions')",
     "json.load": "import json; json.load(path.open())",
 }
@@ -32,7 +32,8 @@ def write_copies(sample: Path, path: Path, size: int) -> None:
         while file.tell() < size:
             for record in records:
                 entry = json.dumps(record | {"question_index": number} if is_clevr else record)
-                file.write("," * bool(number) + f'"{number}": ' * (not is_clevr) + entry)
+                key = "" if is_clevr else f'"{number}": '
+                file.write(("," if number else "") + key + entry)
                 number += 1
         file.write("]}" if is_clevr else "}")
 

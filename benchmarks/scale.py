@@ -23,10 +23,10 @@ import pyarrow as pa
 
 import smtvqa
 from smtvqa.cli.tables import print_table
-from smtvqa.data.regions import RegionStore
+from smtvqa.data.prepared import PICTURE_KEY
 from smtvqa.data.source import Source
-from smtvqa.data.split import PICTURE_KEY
-from smtvqa.text.parser_model import locate_parser
+from smtvqa.data.store import RegionStore
+from smtvqa.text.parser import locate_parser
 
 REGIONS, FEATURES, BATCH_SIZE = 36, 2048, 64
 

@@ -18,16 +18,15 @@ from PIL import Image
 
 import smtvqa
 from smtvqa.cli.tables import print_detector_scores, print_table
-from smtvqa.engine.detection.labels import labels_of_scene
-from smtvqa.engine.detection.samples import Pictures
-from smtvqa.engine.detection.scoring import score_detector
-from smtvqa.readers.clevr_scenes import read_scenes
-from smtvqa.readers.questions import read_questions
-from smtvqa.scoring.figures import Score
-from smtvqa.shipping import FIRST_REAL_IMAGE
+from smtvqa.datasets.clevr import read_scenes
+from smtvqa.datasets.layouts import read_questions
+from smtvqa.datasets.scoring import Score
+from smtvqa.studies.shipping import FIRST_REAL_IMAGE
+from smtvqa.vision.detector.fitting import score_detector
+from smtvqa.vision.detector.samples import Pictures, labels_of_scene
 from smtvqa.vision.images import load_image
 from smtvqa.world.questions import Questioner
-from smtvqa.world.template_files import load_templates
+from smtvqa.world.templates import load_templates
 
 QUESTIONS_A_PICTURE = 100
 BINS = (0, 0.5, 0.8, 0.9, 0.99, 1.0001)

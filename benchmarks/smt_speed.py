@@ -15,16 +15,15 @@ import torch
 import torch.nn.functional as F
 
 from smtvqa.cli.tables import print_table
-from smtvqa.data.encoded import EncodedSplit
-from smtvqa.data.sampler import Sampler
+from smtvqa.core.hardware import best_device, reuse_freed_memory
+from smtvqa.data.dataset import EncodedSplit, Sampler
 from smtvqa.data.source import Source
 from smtvqa.data.vocabulary import Vocabulary
-from smtvqa.engine.recipe import Recipe
-from smtvqa.hardware import best_device, reuse_freed_memory
 from smtvqa.models.smt import SMT
+from smtvqa.runs.config import RunConfig
 
-sys.path.append(str(Path(__file__).parents[1] / "tests"))
-from reference_smt import reference_forward
+sys.path.append(str(Path(__file__).parents[1]))
+from tests.support.reference_smt import reference_forward
 
 BATCHES = 3
 AS_PUBLISHED = {"dropout": 0.0, "width": 48, "heads": 4, "batch_size": 16}
@@ -104,10 +103,10 @@ def timed(forward, model, batch):
 
 
 def row(data, vocabulary, preset, changes, compiling):
-    recipe = Recipe.from_preset(preset).overridden(changes)
+    config = RunConfig.from_preset(preset).overridden(changes)
     torch.manual_seed(0)
-    model = SMT(recipe.model, vocabulary.sizes).to(best_device())
-    compiled = SMT(recipe.model, vocabulary.sizes).to(best_device())
+    model = SMT(config.model, vocabulary.sizes).to(best_device())
+    compiled = SMT(config.model, vocabulary.sizes).to(best_device())
     compiled.load_state_dict(model.state_dict())
     compiled.speed_up(compile=True, recompute=False)
     ways = {
@@ -117,7 +116,7 @@ def row(data, vocabulary, preset, changes, compiling):
     }
     if compiling:
         ways["compiled"] = (ways["fast"][0], compiled)
-    how = recipe.training
+    how = config.training
     sampler = Sampler(
         data, steps=BATCHES, batch_size=how.batch_size, seed=0, sort_window=how.sort_window
     )

@@ -1,6 +1,6 @@
 """Builds one question template in CLEVR's format."""
 
-from smtvqa.schema import ATTRIBUTES
+from smtvqa.core.schema import ATTRIBUTES
 
 
 class Draft:

@@ -9,8 +9,8 @@ import smtvqa
 from smtvqa.web.subjects import random_subject
 
 DOCS = Path(__file__).parent
-sys.path.append(str(DOCS.parent / "tests"))
-from browsing import chromium, tab  # noqa: E402
+sys.path.append(str(DOCS.parent))
+from tests.support.browsing import chromium, tab  # noqa: E402
 
 SEED, QUESTION = 18036, "How many cubes are left of the red ball?"
 

@@ -10,18 +10,16 @@ from hypothesis import settings
 
 import smtvqa
 from smtvqa.cli.main import main
+from smtvqa.core.files import cache_folder
+from smtvqa.core.schema import Example, Regions
+from smtvqa.data.prepared import Split
 from smtvqa.data.source import Source
-from smtvqa.data.split import Split
 from smtvqa.data.vocabulary import Vocabulary
-from smtvqa.files import cache_folder
-from smtvqa.schema import Example, Regions
-from smtvqa.text.parser_model import locate_parser
+from smtvqa.text.parser import locate_parser
+from tests.support.training import QUICK
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
-
-# Small enough for a step to take milliseconds.
-QUICK = {"width": 16, "batch_size": 16, "validations": 2, "validation_questions": 32}
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -120,14 +118,14 @@ def cli(monkeypatch, capsys):
 @pytest.fixture(scope="session")
 def backbone(tmp_path_factory):
     """A --features for any pictures, with random weights."""
-    from pretrained_models import saved_model
+    from tests.support.pretrained_models import saved_model
 
     return f"hf:{saved_model(tmp_path_factory.mktemp('resnet'), 'resnet')},size=32,regions=4"
 
 
 @pytest.fixture(scope="module")
 def browser():
-    from browsing import chromium
+    from tests.support.browsing import chromium
 
     with chromium() as opened:
         yield opened

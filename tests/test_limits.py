@@ -7,13 +7,13 @@ import subprocess
 import sys
 
 import pytest
-from feature_files import filled, tsv
 from PIL import Image
 from tokenizers import Tokenizer
 
 import smtvqa
 from smtvqa import InputError
-from smtvqa.engine.run import Run
+from smtvqa.runs.run import Run
+from tests.support.feature_files import filled, tsv
 
 # One process tries them all, or each would spend seconds on imports.
 UNDER_A_CAP = """

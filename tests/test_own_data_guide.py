@@ -5,9 +5,8 @@ import re
 import shlex
 from pathlib import Path
 
-from own_data import picture, table
-
 from smtvqa.vision import choice
+from tests.support.own_data import picture, table
 
 GUIDE = Path(__file__).parents[1] / "docs" / "own-data.md"
 
@@ -24,7 +23,9 @@ def test_the_guides_commands_lead_to_a_model(cli, backbone, tmp_path, monkeypatc
     printed = {}
     for line in re.findall(r"^smtvqa .*", GUIDE.read_text("utf-8"), re.M):
         command = shlex.split(line)[1:]
-        code, printed[command[0]], err = cli(*command, *["--steps=60"] * (command[0] == "train"))
+        code, printed[command[0]], err = cli(
+            *command, *(["--steps=60"] if command[0] == "train" else [])
+        )
         assert code == 0, err
     assert re.search(r"questions +180 +20\n", printed["prepare"])
     assert re.search(r"all questions +100\.0 .* 20\n", printed["evaluate"])

@@ -9,14 +9,14 @@ from hatchling.builders.wheel import WheelBuilder
 
 import smtvqa
 from smtvqa import InputError
-from smtvqa.text import parser_model
+from smtvqa.text import parser
 
 ROOT = Path(__file__).parents[1]
 WITHOUT_EXTRAS = """
 import sys
 extras = ["gradio", "h5py", "huggingface_hub", "tensorboard", "transformers"]
 sys.modules.update(dict.fromkeys(extras))
-import smtvqa, smtvqa.demo
+import smtvqa, smtvqa.studies.demo
 smtvqa.load().explain(sys.argv[1], "Any cubes?").save("page.html")
 smtvqa.report("clevr", out="report.html")
 print(smtvqa.__file__)
@@ -56,7 +56,7 @@ def test_without_a_network_the_message_has_the_command(monkeypatch, tmp_path):
         smtvqa.load(embeddings="hf:some/encoder")
 
     monkeypatch.setenv("SMTVQA_CACHE", str(tmp_path))
-    monkeypatch.setattr(parser_model, "_chosen_or_installed", lambda: None)
-    monkeypatch.setattr(parser_model, "_download", offline)
+    monkeypatch.setattr(parser, "_chosen_or_installed", lambda: None)
+    monkeypatch.setattr(parser, "_download", offline)
     with pytest.raises(InputError, match=r"no route.*python -m spacy download en_core_web_sm"):
-        parser_model.locate_parser()
+        parser.locate_parser()

@@ -6,10 +6,9 @@ import shlex
 import shutil
 from pathlib import Path
 
-from feature_files import filled, tsv
-from pretrained_models import saved_model
-
-from smtvqa.schema import CLOSURE_TESTS
+from smtvqa.core.schema import CLOSURE_TESTS
+from tests.support.feature_files import filled, tsv
+from tests.support.pretrained_models import saved_model
 
 GUIDE = Path(__file__).parents[1] / "docs" / "paper.md"
 MINIATURE = [

@@ -3,20 +3,19 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from smtvqa.errors import InputError
+from smtvqa.core.errors import InputError
 
 if TYPE_CHECKING:
-    from smtvqa.data.preparing import prepare
-    from smtvqa.data.submission import score
-    from smtvqa.engine.comparison import compare
-    from smtvqa.engine.detection.training import train_detector
-    from smtvqa.engine.evaluation import evaluate
-    from smtvqa.engine.prediction import predict
-    from smtvqa.engine.training import train
-    from smtvqa.predictor import load
+    from smtvqa.core.distributed import distributed
+    from smtvqa.data.preparation import prepare
+    from smtvqa.inference.evaluation import compare, evaluate
+    from smtvqa.inference.prediction import predict
+    from smtvqa.inference.predictor import load
+    from smtvqa.inference.submission import score
     from smtvqa.reports.report import report
     from smtvqa.studies.running import study
-    from smtvqa.team import distributed
+    from smtvqa.training.detector import train_detector
+    from smtvqa.training.train import train
     from smtvqa.web import serve
     from smtvqa.world.generator import generate
 
@@ -39,26 +38,26 @@ __all__ = [
 
 # Imported on first use, so that `--help` and `generate` do not wait for torch.
 _HOMES = {
-    "compare": "engine.comparison",
-    "distributed": "team",
-    "evaluate": "engine.evaluation",
+    "compare": "inference.evaluation",
+    "distributed": "core.distributed",
+    "evaluate": "inference.evaluation",
     "generate": "world.generator",
-    "load": "predictor",
-    "predict": "engine.prediction",
-    "prepare": "data.preparing",
+    "load": "inference.predictor",
+    "predict": "inference.prediction",
+    "prepare": "data.preparation",
     "report": "reports.report",
-    "score": "data.submission",
+    "score": "inference.submission",
     "serve": "web",
     "study": "studies.running",
-    "train": "engine.training",
-    "train_detector": "engine.detection.training",
+    "train": "training.train",
+    "train_detector": "training.detector",
 }
 
 
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'smtvqa' has no attribute {name!r}")
-    from smtvqa.engine.api import public
+    from smtvqa.core.api import public
 
     function = public(getattr(importlib.import_module(f"smtvqa.{_HOMES[name]}"), name))
     function.__module__ = __name__  # where pickle looks for it

@@ -9,14 +9,8 @@ from typer import Option
 
 import smtvqa
 from smtvqa.cli import tables
-from smtvqa.cli.options import (
-    AsJson,
-    AskedRun,
-    Embeddings,
-    Guess,
-    Picture,
-)
-from smtvqa.progress import say
+from smtvqa.cli.options import AsJson, AskedRun, Embeddings, Guess, Picture
+from smtvqa.core.progress import say
 
 
 def ask(
@@ -78,7 +72,7 @@ def demo(
     ] = None,
 ) -> None:
     """Train on a small world, print the scores, and answer a question about a picture."""
-    from smtvqa.demo import HOLD_OUT_IN_WORDS, ask_about_a_picture, run_demo, write_report
+    from smtvqa.studies.demo import HOLD_OUT_IN_WORDS, ask_about_a_picture, run_demo, write_report
 
     folder, results = run_demo(out)
     report = write_report(folder)

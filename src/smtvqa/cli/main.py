@@ -7,9 +7,9 @@ import typer
 
 import smtvqa
 from smtvqa.cli import asking, preparing, scoring, training
-from smtvqa.errors import InputError, explaining_memory
-from smtvqa.files import naming_the_cache
-from smtvqa.progress import say
+from smtvqa.core.errors import InputError, explaining_memory
+from smtvqa.core.files import naming_the_cache
+from smtvqa.core.progress import say
 
 app = typer.Typer(
     help=smtvqa.__doc__,

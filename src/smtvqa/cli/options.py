@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from smtvqa.errors import InputError
+from smtvqa.core.errors import InputError
 
 Source = Annotated[
     Path,

@@ -6,7 +6,6 @@ from typing import Annotated
 from typer import Argument, Option
 
 import smtvqa
-from smtvqa import trust as trusting
 from smtvqa.cli import tables
 from smtvqa.cli.options import (
     Columns,
@@ -17,6 +16,7 @@ from smtvqa.cli.options import (
     Source,
     named_columns,
 )
+from smtvqa.core import trust as trusting
 
 
 def generate(

@@ -11,14 +11,12 @@ from rich.table import Table
 from rich.text import Text
 
 if TYPE_CHECKING:
-    from smtvqa.data.check import SplitCheck
-    from smtvqa.demo import DemoScores
-    from smtvqa.engine.comparison import Comparison
-    from smtvqa.engine.detection.scoring import DetectorScore
-    from smtvqa.engine.evaluation import Evaluation
-    from smtvqa.explaining.answer import Answer
-    from smtvqa.scoring import Scores
-    from smtvqa.scoring.figures import Score, Spread
+    from smtvqa.data.preparation import SplitCheck
+    from smtvqa.datasets.scoring import Score, Scores, Spread
+    from smtvqa.explain.answer import Answer
+    from smtvqa.inference.evaluation import Comparison, Evaluation
+    from smtvqa.studies.demo import DemoScores
+    from smtvqa.vision.detector.fitting import DetectorScore
 
 _INPUT_NOTES = {
     "scene": "Input: true scenes, not pixels.",

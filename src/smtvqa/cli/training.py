@@ -19,8 +19,8 @@ from smtvqa.cli.options import (
     Source,
     named_columns,
 )
+from smtvqa.core.settings import parse_assignments, parse_variation
 from smtvqa.presets import DEFAULT_PRESET, all_presets
-from smtvqa.settings import parse_assignments, parse_variation
 
 
 def train(
@@ -176,7 +176,7 @@ def rebuild(
     out: Annotated[Path, Option(help="A folder for the data, the stages and the model.")],
 ) -> None:
     """Train the shipped model, clevr, anew."""
-    from smtvqa import shipping
+    from smtvqa.studies import shipping
 
     print(f"The model is in {shipping.rebuild(clevr, templates, out)}.")
 

@@ -11,17 +11,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from smtvqa.errors import InputError
-from smtvqa.files import cache_folder, file_digests, replacing, short_hash
-from smtvqa.programs.tokens import spelt
-from smtvqa.progress import Progress, say
-from smtvqa.readers import questions as readers
-from smtvqa.readers.questions.file import Notes, QuestionFile
-from smtvqa.readers.tables.pictures import embedded_pictures
-from smtvqa.schema import CLEVR_KIND, GQA, TABLE, VQA, Example
-from smtvqa.text.english import foreign_places
-from smtvqa.text.parser import parse_in_blocks
-from smtvqa.text.parser_model import parser_identity
+from smtvqa.core.errors import InputError
+from smtvqa.core.files import cache_folder, file_digests, replacing, short_hash
+from smtvqa.core.progress import Progress, say
+from smtvqa.core.schema import CLEVR_KIND, GQA, TABLE, VQA, Example
+from smtvqa.datasets.base import Notes, QuestionFile
+from smtvqa.datasets.layouts import read_examples
+from smtvqa.datasets.tables.pictures import embedded_pictures
+from smtvqa.text.parser import foreign_places, parse_in_blocks, parser_identity
+from smtvqa.world.programs import spelt
 
 _TEXT, _TEXTS = pa.string(), pa.list_(pa.string())
 PARSE_COLUMNS = pa.schema({"words": _TEXTS, "tags": _TEXTS, "heads": pa.list_(pa.int16())})
@@ -86,7 +84,7 @@ class Questions:
         chunks, versions, counts = [question_table([], self.kind)], [], []
         with Progress(f"reading {self.label}", None) as progress:
             for file in self.files:
-                examples = readers.read(file, notes := Notes(self.problems))
+                examples = read_examples(file, notes := Notes(self.problems))
                 counts.append(0)
                 while some := list(itertools.islice(examples, _QUESTIONS_PER_CHUNK)):
                     chunks.append(question_table(some, self.kind))

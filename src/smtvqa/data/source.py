@@ -13,24 +13,20 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from smtvqa.data.inputs import Input
-from smtvqa.data.inputs.feature_files import FileInput
-from smtvqa.data.inputs.pictures import PictureInput
-from smtvqa.data.inputs.scenes import SceneInput
-from smtvqa.data.joining import Unjoined
-from smtvqa.data.listing import Listing
+from smtvqa.core.errors import SKIP_ADVICE, InputError, refuse, unknown_name
+from smtvqa.core.files import new_folder, read_json, write_json
+from smtvqa.core.progress import refuse_or_skip, say
+from smtvqa.core.schema import GQA, TABLE, VQA
+from smtvqa.data.copies import Listing
+from smtvqa.data.inputs import FileInput, Input, PictureInput, SceneInput
+from smtvqa.data.prepared import Split, Unjoined
 from smtvqa.data.questions import Questions
-from smtvqa.data.reading import Reading
-from smtvqa.data.sight import Sight
-from smtvqa.data.split import Split
-from smtvqa.errors import SKIP_ADVICE, InputError, refuse, unknown_name
-from smtvqa.files import new_folder, read_json, write_json
-from smtvqa.progress import refuse_or_skip, say
-from smtvqa.readers.layouts import WHOLE_FILE, SplitFiles, find_layout, scenes_within
-from smtvqa.readers.picture_folder import find_pictures
-from smtvqa.schema import GQA, TABLE, VQA
+from smtvqa.data.spec import InputSpec, Reading
+from smtvqa.datasets.base import WHOLE_FILE, SplitFiles
+from smtvqa.datasets.layouts import find_layout, scenes_within
+from smtvqa.datasets.pictures import find_pictures
 from smtvqa.vision.choice import fitting_extractor
-from smtvqa.vision.extractor import DETECTOR_FILE, SCENE, essence
+from smtvqa.vision.extractor import DETECTOR_FILE, SCENE, digest
 
 _MANIFEST, _ALL_ROWS = "prepared.json", "all_rows.parquet"
 _MEND_ADVICE = "--skip-unusable passes over no malformed row, and over no whole split."
@@ -45,18 +41,18 @@ class Source:
     def __init__(
         self,
         path: str | PathLike[str],
-        sight: Sight | None = None,
+        inputs: InputSpec | None = None,
         columns: Mapping[str, str] | None = None,
         remembered: Reading | None = None,
     ) -> None:
-        self.path, self.sight = Path(path), sight or Sight()
+        self.path, self.inputs = Path(path), inputs or InputSpec()
         remembered = remembered or Reading()
         self.files: dict[str, SplitFiles] = {}
         self.known_words: Collection[str] = ()  # a run's, which need not be English
         self._questions: dict[str, Questions] = {}
         self._unjoined: dict[str, Unjoined] = {}
         if (self.path / _MANIFEST).is_file():
-            given = {"scenes": self.sight.scenes, "images": self.sight.images, "column": columns}
+            given = {"scenes": self.inputs.scenes, "images": self.inputs.images, "column": columns}
             for option in filter(given.get, given):
                 raise InputError(f"{self.path} is prepared and has its features. Drop --{option}.")
             abouts = {p.parent.name: read_json(p) for p in sorted(self.path.glob("*/split.json"))}
@@ -75,11 +71,11 @@ class Source:
             layout = find_layout(self.path, remembered.columns_for(self.path, columns or {}))
             self.is_closure, self.split_names = layout.is_closure, list(layout.splits)
             for name, files in layout.splits.items():
-                scenes = self.sight.scenes or files.scenes
+                scenes = self.inputs.scenes or files.scenes
                 if scenes and scenes.is_dir():
                     scenes = scenes_within(scenes, name, layout)
                 self.files[name] = replace(
-                    files, scenes=scenes, images=self.sight.images or files.images
+                    files, scenes=scenes, images=self.inputs.images or files.images
                 )
             self.is_table = all(it.kind == TABLE for it in self.files.values())
             question_files = [file for it in self.files.values() for file in it.questions]
@@ -103,7 +99,7 @@ class Source:
         """The detector that the features depend on, if any."""
         if self.is_prepared:
             return self.path / DETECTOR_FILE if (self.path / DETECTOR_FILE).is_file() else None
-        return self.sight.extractor.detector_file if self.sight.extractor else None
+        return self.inputs.extractor.detector_file if self.inputs.extractor else None
 
     def first_of(self, *names: str) -> str | None:
         return next((name for name in names if name in self.split_names), None)
@@ -150,11 +146,11 @@ class Source:
     def choose_features(self, name: str) -> None:
         """Where there is no run to go by, and no --features, that split decides."""
         self.require_split(name)
-        if self.is_prepared or self.sight.identity:
+        if self.is_prepared or self.inputs.identity:
             return
         files = self.files[name]
         # GQA's test splits have no scene graphs.
-        if files.images and (self.sight.images or not files.scenes or files.kind == GQA):
+        if files.images and (self.inputs.images or not files.scenes or files.kind == GQA):
             self.questions(name).require_english(self.known_words)
             names = self.questions(name).images
             some = names[:: max(1, len(names) // (4 * _PICTURES_TO_CHOOSE_BY))]
@@ -162,7 +158,7 @@ class Source:
             extractor, reason = fitting_extractor([*found.values()][:_PICTURES_TO_CHOOSE_BY])
             if found:
                 say(f"using --features {reason}")
-            self.sight = self.sight.through(extractor)
+            self.inputs = self.inputs.through(extractor)
 
     def questions(self, name: str) -> Questions:
         self.require_split(name)
@@ -205,7 +201,7 @@ class Source:
     @property
     def doubtful_images(self) -> list[str]:
         """Those of val and test splits that were joined to features by ids that name no split."""
-        is_joined = self.sight.feature_files and not self.is_prepared
+        is_joined = self.inputs.feature_files and not self.is_prepared
         return sorted(self._file_input.doubtful) if is_joined else []
 
     def can_see(self, name: str) -> bool:
@@ -213,9 +209,9 @@ class Source:
         if self.is_prepared:
             return True
         files = self.files[name]
-        if self.sight.feature_files:
+        if self.inputs.feature_files:
             return bool(self._file_input.has(self.questions(name).images))
-        return bool(files.images if self.sight.extractor else files.scenes)
+        return bool(files.images if self.inputs.extractor else files.scenes)
 
     def picture_files(self, images: Sequence[str], name: str) -> dict[str, Path]:
         """Of those that it has, to show to people."""
@@ -238,7 +234,7 @@ class Source:
         if self.is_prepared:
             found = {name: self._prepared(name) for name in names}
             return {
-                name: it.answered(self.sight.skip_unusable) if answers == "all" else it
+                name: it.answered(self.inputs.skip_unusable) if answers == "all" else it
                 for name, it in found.items()
             }
         parts = {name: self.unjoined(name) for name in names}
@@ -247,15 +243,15 @@ class Source:
         gaps = [problem for it in needing for problem in it.unanswered()]
         for part in parts.values():
             (gaps if part.present else fatal).extend(part.missing())
-        if fatal or (gaps and not self.sight.skip_unusable):
+        if fatal or (gaps and not self.inputs.skip_unusable):
             damaged = [problem for it in parts.values() for problem in it.damaged(_PICTURES_TO_TRY)]
             refuse(
                 [*fatal, *gaps, *damaged],
-                _MEND_ADVICE * self.sight.skip_unusable if fatal else SKIP_ADVICE,
+                (_MEND_ADVICE if self.inputs.skip_unusable else "") if fatal else SKIP_ADVICE,
             )
         damaged = [problem for it in parts.values() for problem in it.damaged()]
-        refuse_or_skip([*gaps, *damaged], self.sight.skip_unusable, "entries")
-        extractor = self.sight.identity or SCENE
+        refuse_or_skip([*gaps, *damaged], self.inputs.skip_unusable, "entries")
+        extractor = self.inputs.identity or SCENE
         return {name: it.joined(extractor, it in needing) for name, it in parts.items()}
 
     def save_prepared(self, splits: Mapping[str, Split], out: Path) -> None:
@@ -282,8 +278,8 @@ class Source:
 
     def _prepared(self, name: str) -> Split:
         self.require_split(name)
-        split, asked = Split.load(self.path / name), self.sight.identity
-        if asked and essence(asked) != essence(split.provenance.extractor):
+        split, asked = Split.load(self.path / name), self.inputs.identity
+        if asked and digest(asked) != digest(split.provenance.extractor):
             raise InputError(
                 f"{self.path} is prepared with features from {split.provenance.extractor!r}, not "
                 f"{asked!r}. Drop --features, or prepare it again."
@@ -292,26 +288,28 @@ class Source:
 
     @cached_property
     def _file_input(self) -> FileInput:
-        assert self.sight.feature_files
-        return FileInput(self.sight.feature_files, self.sight.skip_unusable, self.sight.is_resumed)
+        assert self.inputs.feature_files
+        return FileInput(
+            self.inputs.feature_files, self.inputs.skip_unusable, self.inputs.is_resumed
+        )
 
     def _may_leave(self, files: SplitFiles) -> bool:
         return files.kind == TABLE  # whose paths, such as ../photos/a.jpg, start from the table
 
     def _input(self, name: str) -> Input:
-        files, sight = self.files[name], self.sight
-        if sight.feature_files:
+        files, inputs = self.files[name], self.inputs
+        if inputs.feature_files:
             return self._file_input
-        if sight.extractor and files.images:
-            return PictureInput(files.images, sight.extractor, name, self._may_leave(files))
-        if sight.extractor:
+        if inputs.extractor and files.images:
+            return PictureInput(files.images, inputs.extractor, name, self._may_leave(files))
+        if inputs.extractor:
             raise InputError(
                 f"{self.path}: no pictures were found for the {name!r} split. Name their folder "
                 "with --images. CLOSURE's tests need CLEVR's images/val."
             )
-        if files.scenes is None and sight.scenes:
+        if files.scenes is None and inputs.scenes:
             raise InputError(
-                f"{sight.scenes} has no scenes named after the {name!r} split of {self.path}. "
+                f"{inputs.scenes} has no scenes named after the {name!r} split of {self.path}. "
                 "Give --scenes the file itself."
             )
         if files.scenes is None:

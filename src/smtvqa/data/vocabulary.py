@@ -1,6 +1,8 @@
 """What a run learns from its training split before the first step."""
 
 import unicodedata
+from collections import Counter, defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from pathlib import Path
@@ -10,12 +12,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from smtvqa.batch import Sizes
-from smtvqa.data.answers import answer_list
-from smtvqa.data.split import Split
-from smtvqa.errors import InputError
-from smtvqa.files import read_json, write_file, write_json
-from smtvqa.spellings import answer_key
+from smtvqa.core.batch import Sizes
+from smtvqa.core.errors import InputError
+from smtvqa.core.files import read_json, write_file, write_json
+from smtvqa.data.prepared import Split
+from smtvqa.datasets.scoring import Rule, answer_key, plain_spelling
 from smtvqa.text.phrases import usual_roles
 from smtvqa.text.tokenizer import WordTokenizer
 from smtvqa.vision.extractor import is_generic
@@ -145,3 +146,24 @@ def _has_named_numbers(train: Split, counts: list[str]) -> bool:
 def _is_mark(word: str) -> bool:
     """Punctuation can be ignored. A symbol, such as an emoji or >, stands for a word."""
     return all(unicodedata.category(letter).startswith("P") for letter in word)
+
+
+# The list of answers that a run can give.
+
+
+def answer_list(answers: pa.ChunkedArray, rule: Rule, most: int | None = None) -> list[str]:
+    """The commonest, in order."""
+    counts: Counter[str] = Counter()
+    spellings = defaultdict(list)
+    for entry in pc.value_counts(answers).to_pylist():
+        counts[key := rule.key(entry["values"])] += entry["counts"]
+        spellings[key].append(entry["values"])
+    commonest = sorted(counts, key=lambda key: (-counts[key], key))[:most]
+    return [_spelling(key, spellings[key]) for key in sorted(commonest)]
+
+
+def _spelling(key: str, spellings: Sequence[str]) -> str:
+    """A whole number is in digits. Any other answer keeps its spelling, unless it has several."""
+    if key.isdecimal():
+        return key
+    return spellings[0] if len(spellings) == 1 else min(map(plain_spelling, spellings))

@@ -1,7 +1,6 @@
 """One file a model. Each takes a Batch and returns an Output."""
 
 from smtvqa.models.base import Model, Need
-from smtvqa.models.baselines.cosatt import CoSAtt
 from smtvqa.models.baselines.film import FiLM
 from smtvqa.models.baselines.glt import GLT
 from smtvqa.models.baselines.mac import MAC
@@ -9,12 +8,11 @@ from smtvqa.models.baselines.mdetr import MDETR
 from smtvqa.models.baselines.ns_vqa import NSVQA
 from smtvqa.models.baselines.stack_nmn import StackNMN
 from smtvqa.models.baselines.tmn import TMN
-from smtvqa.models.baselines.vector_nmn import VectorNMN
+from smtvqa.models.baselines.vector_nmn import CoSAtt, VectorNMN
 from smtvqa.models.baselines.vilbert import ViLBERT
-from smtvqa.models.question_only import QuestionOnly
 from smtvqa.models.sets import SMTSets
 from smtvqa.models.smt import SMT
-from smtvqa.models.transformer import Transformer
+from smtvqa.models.transformer import QuestionOnly, Transformer
 
 __all__ = ["MODELS", "Model", "Need"]
 

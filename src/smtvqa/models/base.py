@@ -5,10 +5,10 @@ from typing import Any, ClassVar
 
 from torch import nn
 
-from smtvqa.batch import Batch, Output, Sizes
-from smtvqa.errors import InputError
+from smtvqa.core.batch import Batch, Output, Sizes
+from smtvqa.core.errors import InputError
+from smtvqa.core.settings import Settings
 from smtvqa.models.blocks import Blocks
-from smtvqa.settings import Settings
 
 
 class Need(Enum):

@@ -14,8 +14,8 @@ from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.checkpoint import checkpoint
 
-from smtvqa.errors import InputError
-from smtvqa.settings import MOST_WIDTH, Settings, setting
+from smtvqa.core.errors import InputError
+from smtvqa.core.settings import MOST_WIDTH, Settings, setting
 
 FEED_FORWARD_FACTOR = 4
 GPU_ALIGNMENT = 8  # its fast kernels need head sizes and numbers of keys in steps of 8

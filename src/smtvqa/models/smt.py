@@ -1,6 +1,6 @@
 """The Self-Modularized Transformer (Kamata, Yamada and Okatani).
 
-This is the fast path. tests/reference_smt.py is the plain loop over the equations that it equals.
+This is the fast path. It equals the loop over the equations in tests/support/reference_smt.py.
 Axes are those of batch.py, and T tokens of the state, D width. In `shown` masks True is visible.
 """
 
@@ -10,15 +10,22 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from smtvqa.batch import Batch, Output, Sizes
-from smtvqa.errors import InputError
+from smtvqa.core.batch import Batch, Output, Sizes
+from smtvqa.core.errors import InputError
+from smtvqa.core.schema import ATTRIBUTES
+from smtvqa.core.settings import MOST_REPEATS, setting
 from smtvqa.models.base import Model, Need
 from smtvqa.models.blocks import Blocks, BlockWeights, hiding, linear, mlp
-from smtvqa.models.embeddings import VisualTokens, WordEmbedding, embedding
-from smtvqa.models.parts import oracle
-from smtvqa.models.shortcuts import OffsetBias, ShortcutSettings, WordGate, resized
-from smtvqa.programs.tokens import FUNCTION_NAMES
-from smtvqa.settings import MOST_REPEATS, setting
+from smtvqa.models.embeddings import (
+    OffsetBias,
+    ShortcutSettings,
+    VisualTokens,
+    WordEmbedding,
+    WordGate,
+    embedding,
+    resized,
+)
+from smtvqa.world.programs import ARGUMENTS, FUNCTION_NAMES, Node, nodes_of
 
 
 @dataclass(frozen=True)
@@ -75,7 +82,7 @@ class SMT(Model):
         self.words: nn.Module
         if settings.oracle == "program":  # the last row is PAD
             self.words = nn.Sequential(
-                embedding(len(oracle.ARGUMENTS) + 1, settings), nn.LayerNorm(width)
+                embedding(len(ORACLE_ARGUMENTS) + 1, settings), nn.LayerNorm(width)
             )
         else:
             self.words = WordEmbedding(settings, sizes, with_tags=settings.parsing)
@@ -217,9 +224,9 @@ class SMT(Model):
         """Fig. 3: the words, a layer for each step of the true program, and its function."""
         settings = self.settings
         functions_BL, arguments_BL, depth_B = (
-            oracle.told(batch, closing=settings.closing_layers, fewest=1)
+            told(batch, closing=settings.closing_layers, fewest=1)
             if settings.own_depth
-            else oracle.told(batch, closing=0, fewest=settings.layers)
+            else told(batch, closing=0, fewest=settings.layers)
         )
         B, L = functions_BL.shape
         if settings.oracle == "function":
@@ -279,3 +286,26 @@ class _NeededWords:
 
 def _pick(rows_BXD: Tensor, places_BY: Tensor) -> Tensor:
     return rows_BXD.gather(1, places_BY[..., None].expand(-1, -1, rows_BXD.shape[-1]))
+
+
+# What SMT's oracles are told (Sec. 4.5): a function and an argument for each layer.
+
+ORACLE_ARGUMENTS = (*ARGUMENTS, *ATTRIBUTES)
+_PAD = (len(FUNCTION_NAMES), len(ORACLE_ARGUMENTS))
+
+
+def told(batch: Batch, *, closing: int, fewest: int) -> tuple[Tensor, Tensor, Tensor]:
+    """Each layer's function and argument, as (B, L), and each question's number of layers."""
+    assert batch.programs
+    steps = [list(map(_numbers, nodes_of(it))) for it in batch.programs]
+    depths = [max(len(it) + closing, fewest) for it in steps]
+    padded = [it + [_PAD] * (max(depths) - len(it)) for it in steps]
+    functions_BL, arguments_BL = batch.tokens_BW.new_tensor(padded).unbind(2)
+    return functions_BL, arguments_BL, batch.tokens_BW.new_tensor(depths)
+
+
+def _numbers(node: Node) -> tuple[int, int]:
+    """The paper's functions are coarse, such as FILTER, so query_color's argument is color."""
+    attribute = node.function.partition("_")[2]
+    argument = node.argument or (attribute if attribute in ATTRIBUTES else "")
+    return FUNCTION_NAMES.index(node.function), ORACLE_ARGUMENTS.index(argument)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from importlib import resources
 from typing import Any
 
-from smtvqa.errors import InputError, unknown_name
+from smtvqa.core.errors import InputError, unknown_name
 
 DEFAULT_PRESET = "smt-sets"
 FEW_PICTURES = 500

@@ -1,25 +1,31 @@
 """`report`: gathers the parts of the page for one run or several."""
 
+import io
+import itertools
 import re
+import warnings
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from smtvqa.data.sight import Sight
-from smtvqa.engine.answering import adjusted
-from smtvqa.engine.evaluation import Exam, examine, require_same_questions
-from smtvqa.engine.matching import source_for
-from smtvqa.engine.needs import supervision
-from smtvqa.engine.run import CHECKPOINTS, Run, short_names
-from smtvqa.errors import InputError, counted
-from smtvqa.explaining import pages
-from smtvqa.hardware import best_device
-from smtvqa.reports.accuracy import accuracy_tables
-from smtvqa.reports.curves import curves
-from smtvqa.reports.learned import learned_by
-from smtvqa.reports.mistakes import mistakes_in
+import matplotlib
+from matplotlib.figure import Figure
+
+from smtvqa.core.errors import InputError, counted
+from smtvqa.core.hardware import best_device
+from smtvqa.data.spec import InputSpec
+from smtvqa.explain import pages
+from smtvqa.explain.drawing import data_url
+from smtvqa.inference.answering import adjusted
+from smtvqa.inference.evaluation import ScoredRun, require_same_questions, score_run
+from smtvqa.reports.findings import accuracy_tables, learned_by, mistakes_in
+from smtvqa.runs.compatibility import source_for
+from smtvqa.runs.requirements import supervision
+from smtvqa.runs.run import CHECKPOINTS, Run, short_names
+
+Metrics = Sequence[Mapping[str, float]]
 
 _FOLDERS = re.compile(r"(?<=^hf:)/.*/")  # of a local network: the page may be shared
 
@@ -41,18 +47,18 @@ def report(
     """Write one HTML file that needs nothing else. Without `data` it has only the training."""
     pages.require_replaceable(out := Path(out))
     opened = short_names(map(Run.named, [runs] if isinstance(runs, str | PathLike) else runs))
-    exams: list[Exam] = []
+    scored_runs: list[ScoredRun] = []
     if data is not None:
-        sight = Sight.of(features, scenes, images, skip_unusable)
+        inputs = InputSpec.of(features, scenes, images, skip_unusable)
         for run in (adjusted(it, embeddings, guess) for it in opened.values()):
-            exams.append(examine(run, source_for(run, data, sight, columns), split))
-            require_same_questions(exams[0], exams[-1])
+            scored_runs.append(score_run(run, source_for(run, data, inputs, columns), split))
+            require_same_questions(scored_runs[0], scored_runs[-1])
     elif any((scenes, images, features, columns, skip_unusable, split, embeddings, guess)):
         raise InputError("these options describe questions. Name the questions with --data.")
 
     differing = _differing_settings(list(opened.values()))
     parts = [
-        _about_run(name, run, exams[n] if exams else None, differing)
+        _about_run(name, run, scored_runs[n] if scored_runs else None, differing)
         for n, (name, run) in enumerate(opened.items())
     ]
     title = f"Report on {', '.join(opened)}"
@@ -61,27 +67,29 @@ def report(
         title=title,
         runs=parts,
         curves=curves({name: run.metrics() or [] for name, run in opened.items()}),
-        accuracy=accuracy_tables(exams) if exams else None,
-        about=_about_questions(exams[0]) if exams else None,
+        accuracy=accuracy_tables(scored_runs) if scored_runs else None,
+        about=_about_questions(scored_runs[0]) if scored_runs else None,
     )
     pages.save(out, title, body)
     return out
 
 
-def _about_run(name: str, run: Run, exam: Exam | None, settings: Sequence[str]) -> dict[str, Any]:
+def _about_run(
+    name: str, run: Run, scored_run: ScoredRun | None, settings: Sequence[str]
+) -> dict[str, Any]:
     metrics, has_weights = run.metrics(), (run.folder / CHECKPOINTS["best"]).exists()
     model = run.load_model().to(best_device()) if has_weights else None
-    trained, values = run.data["train"], run.recipe.decisive_values
+    trained, values = run.data["train"], run.config.decisive_values
     facts = {
-        "Preset": run.recipe.preset,
+        "Preset": run.config.preset,
         "Weights": f"{sum(it.numel() for it in model.parameters()):,}" if model else "",
         "Trained on": counted(trained["questions"], "question"),
         "Features in training": _FOLDERS.sub("", run.extractor.partition("#")[0]),
-        "Supervision": supervision(run.recipe),
+        "Supervision": supervision(run.config),
         "Training": f"{metrics[-1]['step']:,.0f} steps, {metrics[-1]['seconds']:,.0f}\xa0s"
         if metrics
         else "",
-        "Seed": run.recipe.training.seed,
+        "Seed": run.config.training.seed,
         **{setting: values.get(setting, "") for setting in settings},
     }
     about = {
@@ -89,9 +97,9 @@ def _about_run(name: str, run: Run, exam: Exam | None, settings: Sequence[str]) 
         "facts": facts,
         "shortfall": run.shortfall() and f"{name} is unfinished.",
     }
-    if exam is None or model is None:
+    if scored_run is None or model is None:
         return about
-    result = exam.evaluation
+    result = scored_run.evaluation
     is_labelled = result.input == "pixels" and run.attributes_from(result.extractor)
     facts["Input here"] = "pixels, by a detector trained on labels" if is_labelled else result.input
     facts["Accuracy here"] = f"{result.accuracy:.1f}%" + (
@@ -104,20 +112,59 @@ def _about_run(name: str, run: Run, exam: Exam | None, settings: Sequence[str]) 
     facts["Declined, so wrong"] = f"{result.declined:,}"
     facts["With unknown words"] = f"{result.with_unknown_words:.1f}%"
     return about | {
-        "mistakes": mistakes_in(exam, model),
-        "learned": learned_by(exam, model),
+        "mistakes": mistakes_in(scored_run, model),
+        "learned": learned_by(scored_run, model),
         "result": result,
     }
 
 
 def _differing_settings(runs: Sequence[Run]) -> list[str]:
     """Between runs of one preset."""
-    found = {(run.recipe.preset, *it) for run in runs for it in run.recipe.decisive_values.items()}
+    found = {(run.config.preset, *it) for run in runs for it in run.config.decisive_values.items()}
     counts = Counter((preset, name) for preset, name, _ in found)
     return sorted({name for (_, name), count in counts.items() if count > 1} - {"seed", "steps"})
 
 
-def _about_questions(exam: Exam) -> str:
-    result, source = exam.evaluation, exam.source.path.resolve().name
+def _about_questions(scored_run: ScoredRun) -> str:
+    result, source = scored_run.evaluation, scored_run.source.path.resolve().name
     skipped = f" Left out as unusable: {result.skipped:,}." if result.skipped else ""
     return f"The {result.split!r} split of {source}, scored by {result.scoring}.{skipped}"
+
+
+# Learning curves, as pictures to embed.
+
+_PLOTS = {
+    "Validation accuracy (chose the checkpoint), %": (
+        "val_accuracy",
+        "seconds",
+        "Seconds of training",
+    ),
+    "Training loss": ("answer_loss", "step", "Steps"),
+}
+
+
+def curves(metrics: Mapping[str, Metrics]) -> dict[str, str]:
+    """From each run's metrics, by its name."""
+    if not (recorded := {name: rows for name, rows in metrics.items() if rows}):
+        return {}
+    # As text, names are drawn by the browser, which has fonts for any script. A $ is no TeX.
+    with (
+        matplotlib.rc_context({"text.parse_math": False, "svg.fonttype": "none"}),
+        warnings.catch_warnings(),
+    ):
+        warnings.filterwarnings("ignore", "Glyph .* missing from font")
+        return {title: _plot(recorded, title, *keys) for title, keys in _PLOTS.items()}
+
+
+def _plot(metrics: Mapping[str, Metrics], title: str, y: str, x: str, x_label: str) -> str:
+    figure = Figure((5, 3.2 + 0.22 * len(metrics)), layout="constrained")
+    axes = figure.subplots()
+    lines = [
+        axes.plot([it[x] for it in rows], [it[y] for it in rows], marker=marker, markersize=4)[0]
+        for rows, marker in zip(metrics.values(), itertools.cycle("os^"), strict=False)
+    ]
+    axes.set(title=title, xlabel=x_label, xlim=(0, None), ylim=(0, None))
+    axes.grid(alpha=0.3)
+    figure.legend(lines, list(metrics), loc="outside lower left", frameon=False)
+    figure.savefig(file := io.BytesIO(), format="svg")
+    return data_url("image/svg+xml", file.getvalue())

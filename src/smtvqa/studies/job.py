@@ -6,28 +6,38 @@ python -m smtvqa.studies.job JSON
 import dataclasses
 import json
 import sys
+import time
+from collections.abc import Collection, Mapping
+from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import filelock
+import numpy as np
 import torch
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
 
-from smtvqa.data.seen import Seen
-from smtvqa.data.sight import Sight
+from smtvqa.core.errors import InputError
+from smtvqa.core.files import read_json, write_json
+from smtvqa.core.hardware import best_device, reuse_freed_memory
+from smtvqa.core.progress import say
+from smtvqa.data.prepared import Split
 from smtvqa.data.source import Source
-from smtvqa.data.training_splits import training_splits
-from smtvqa.engine.evaluation import evaluate
-from smtvqa.engine.needs import supervision
-from smtvqa.engine.run import ABOUT, Run
-from smtvqa.engine.split_choice import HELD_BACK
-from smtvqa.engine.training import train
-from smtvqa.errors import InputError
-from smtvqa.files import read_json, write_json
-from smtvqa.hardware import best_device
-from smtvqa.progress import say
-from smtvqa.studies.budget import counts_core_time, steps_in
-from smtvqa.studies.measuring import Tests
-from smtvqa.studies.plan import Plan, Test
-from smtvqa.studies.rows import Row
+from smtvqa.data.spec import InputSpec
+from smtvqa.data.splits import TrainedOn, training_splits
+from smtvqa.data.vocabulary import Vocabulary
+from smtvqa.datasets.scoring import Scores
+from smtvqa.inference.evaluation import evaluate, unseen_score
+from smtvqa.inference.forward import BATCH_SIZE, likeliest_answers
+from smtvqa.models import Model
+from smtvqa.runs.compatibility import HELD_BACK, Asked, asked_split, source_for
+from smtvqa.runs.config import RunConfig
+from smtvqa.runs.requirements import Lacking, supervision
+from smtvqa.runs.run import ABOUT, Run
+from smtvqa.studies.plan import Plan, Row, Test
+from smtvqa.training.train import train
+from smtvqa.training.trainer import Trainer
 
 
 def described(plan: Plan, row: Row, seed: int) -> str:
@@ -65,13 +75,13 @@ def carry_out(plan: Plan, row: Row, seed: int) -> None:
         {
             "seed": seed,
             "preset": row.preset,
-            "settings": run.recipe.values,
+            "settings": run.config.values,
             "weights": sum(it.numel() for it in model.parameters()),
             "steps": done.steps,
             "seconds": curve[-1]["seconds"],
             "device": torch.cuda.get_device_name() if best_device().type == "cuda" else "CPU",
             "input": val.input,
-            "supervision": supervision(run.recipe),
+            "supervision": supervision(run.config),
             "val": val.accuracy,
             "val_on_unseen_pictures": val.unseen_pictures and val.unseen_pictures.accuracy,
             "tests": earlier | tests.scores(run, model.to(best_device())),
@@ -88,9 +98,11 @@ def _steps(plan: Plan, row: Row) -> int | None:
     path = plan.results_folder(row) / "steps.json"
     with filelock.FileLock(plan.run_folder(row, 0).parent / ".lock"):
         if not path.exists():
-            data, _ = training_splits(Source(plan.data, Sight.of(plan.features)), True, Seen())
-            steps = steps_in(plan.minutes, row.recipe, data)
-            own_length = row.recipe.training.total_steps(len(data))
+            data, _ = training_splits(
+                Source(plan.data, InputSpec.of(plan.features)), True, TrainedOn()
+            )
+            steps = steps_in(plan.minutes, row.config, data)
+            own_length = row.config.training.total_steps(len(data))
             write_json(path, min(steps, own_length) if row.levels_off else steps)
     return int(read_json(path))
 
@@ -105,6 +117,138 @@ def main(description: str) -> None:
         sys.exit(2)
     except KeyboardInterrupt:
         sys.exit(130)
+
+
+# From minutes to steps. A run keeps a length in steps, so that it resumes and repeats exactly.
+
+_TRIAL_SHARE, _FEWEST_STEPS, _MOST_STEPS = 0.02, 4, 400
+_QUESTIONS = 20_000
+
+
+def counts_core_time() -> bool:
+    """On a CPU the budget is processor time, which leaves out any wait for a core."""
+    return best_device().type == "cpu"
+
+
+def steps_in(minutes: float, config: RunConfig, train: Split) -> int:
+    """From a short trial, which passes through the curriculum in the same proportions."""
+    some = train.take(slice(None, None, 1 + len(train) // _QUESTIONS))
+    vocabulary = Vocabulary.learn(some, config.training.most_tokens, config.training.most_answers)
+    reuse_freed_memory()
+    clock = time.process_time if counts_core_time() else time.perf_counter
+
+    def seconds_a_step(steps: int) -> float:
+        made = some.provenance
+        run = Run(
+            Path(), config.overridden({"steps": steps}), vocabulary, made.parser, made.extractor, {}
+        )
+        trainer = Trainer(run, some, some)
+        started = clock()
+        for _ in range(steps):
+            trainer.step()
+        return (clock() - started) / steps
+
+    affordable = int(_TRIAL_SHARE * 60 * minutes / seconds_a_step(_FEWEST_STEPS))
+    return max(
+        1, round(60 * minutes / seconds_a_step(min(max(affordable, _FEWEST_STEPS), _MOST_STEPS)))
+    )
+
+
+# A study's tests: a sample of each while a run trains, and all of it at the end.
+
+SAMPLE = 2000  # questions of a test for each point of a curve
+
+
+class Tests:
+    def __init__(self, tests: Mapping[str, Test]) -> None:
+        self._tests = list(tests.values())
+        self._opened: dict[str, tuple[Asked, bool]] = {}
+
+    def sampled_accuracies(self, run: Run, model: Model) -> dict[str, float]:
+        accuracies = {}
+        for test in self._tests:
+            asked, is_mean = self._open(test, run)
+            sample = asked.data.take(np.random.default_rng(0).permutation(len(asked.data))[:SAMPLE])
+            with suppress(Lacking):
+                given = _answers(run, model, sample)
+                accuracies[test.fingerprint] = _scores(sample, given, is_mean).accuracy
+        return accuracies
+
+    def scores(self, run: Run, model: Model) -> dict[str, Any]:
+        """None for a test that lacks the programs that the model reads."""
+        found: dict[str, Any] = dict.fromkeys(test.fingerprint for test in self._tests)
+        for test in self._tests:
+            asked, is_mean = self._open(test, run)
+            with suppress(Lacking):
+                given = _answers(run, model, asked.data)
+                scores = _scores(asked.data, given, is_mean)
+                parts, unseen = _parts(asked.data, scores), unseen_score(asked, given, is_mean)
+                weights = {
+                    name: _module_weights(run, model, own)
+                    for name, (own, _) in parts.items()
+                    if run.config.model_name == "smt"
+                }
+                found[test.fingerprint] = {
+                    "accuracy": scores.accuracy,
+                    "on_trained_pictures": int(asked.is_trained.sum()),
+                    "on_unseen_pictures": unseen and unseen.accuracy,
+                    "chose_checkpoint": asked.validated_questions,
+                    "parts": {name: accuracy for name, (_, accuracy) in parts.items()},
+                    "module_weights": {name: mean_weights(it) for name, it in weights.items()},
+                    "selectivity": selectivity(weights.values()) if weights else None,
+                }
+        return found
+
+    def _open(self, test: Test, run: Run) -> tuple[Asked, bool]:
+        if test.path not in self._opened:
+            source = source_for(run, test.path, test.inputs)
+            self._opened[test.path] = asked_split(run, source, None), source.is_closure
+        return self._opened[test.path]
+
+
+def _answers(run: Run, model: Model, data: Split) -> list[str]:
+    numbers, _ = likeliest_answers(model, run.encode(data))
+    return [run.vocabulary.answers[number] for number in numbers]
+
+
+def _scores(data: Split, given: list[str], is_mean: bool) -> Scores:
+    label = data.provenance.source
+    return Scores.of_answers(
+        data.rule, data.questions, given, label=label, split="", is_mean_of_sets=is_mean
+    )
+
+
+def _parts(data: Split, scores: Scores) -> dict[str, tuple[Split, float]]:
+    """The questions and the accuracy of each set, or else of each template, or else of all."""
+    column, parts = ("set", scores.sets) if len(scores.sets) > 1 else ("template", scores.templates)
+    groups = np.array(data.column(column))
+    found = {name: (data.take(groups == name), it.accuracy) for name, it in parts.items()}
+    return found or {"all": (data, scores.accuracy)}
+
+
+@torch.no_grad()
+def _module_weights(run: Run, model: Model, data: Split) -> Tensor:
+    """As (questions, layers, modules), with zeros in the layers that a question did not run."""
+    encoded, device = run.encode(data), next(model.parameters()).device
+    rows = np.arange(min(len(data), SAMPLE))
+    batches = (encoded.batch(rows[it : it + BATCH_SIZE]) for it in range(0, len(rows), BATCH_SIZE))
+    each_LM = [own for it in batches for own in model(it.to(device)).module_weights_BLM]
+    return pad_sequence(each_LM, batch_first=True).double()
+
+
+def mean_weights(weights_BLM: Tensor) -> list[list[float]]:
+    """For each layer, over the questions that ran it (the paper's Fig. 4)."""
+    sums_LM = weights_BLM.sum(dim=0)
+    return (sums_LM / sums_LM.sum(dim=1, keepdim=True)).round(decimals=3).tolist()
+
+
+def selectivity(all_weights_BLM: Collection[Tensor]) -> float:
+    """The share of a layer's weight that its heaviest module has, in percent.
+
+    Mean weights look even both when every layer mixes and when questions choose differently.
+    """
+    heaviest = sum(float(it.amax(dim=2).sum()) for it in all_weights_BLM)
+    return 100 * heaviest / sum(float(it.sum()) for it in all_weights_BLM)
 
 
 if __name__ == "__main__":

@@ -1,26 +1,31 @@
 """`study`: checks its data, runs what is missing, and writes the tables."""
 
+import os
+import signal
+import subprocess
+import sys
+import time
 from collections.abc import Mapping, Sequence
 from os import PathLike, fspath
 from pathlib import Path
 from typing import Any
 
-from smtvqa.data.seen import Seen
-from smtvqa.data.sight import Sight
+import joblib
+import torch
+
+from smtvqa.core.errors import InputError, counted, refuse
+from smtvqa.core.progress import say
+from smtvqa.data.prepared import Split
 from smtvqa.data.source import Source
-from smtvqa.data.split import Split
-from smtvqa.data.training_splits import training_splits
-from smtvqa.engine.guards import sole_writer
-from smtvqa.engine.needs import Lacking, require_needs
-from smtvqa.errors import InputError, counted, refuse
+from smtvqa.data.spec import InputSpec
+from smtvqa.data.splits import TrainedOn, training_splits
 from smtvqa.presets import read_preset
-from smtvqa.progress import say
-from smtvqa.studies.plan import Plan, Test
-from smtvqa.studies.plots import write_plots
-from smtvqa.studies.rows import Row, chosen, rows_of
-from smtvqa.studies.scheduling import run_all
-from smtvqa.studies.tables import write_tables
-from smtvqa.vision.extractor import SCENE, essence
+from smtvqa.runs.requirements import Lacking, require_needs
+from smtvqa.runs.storage import deferred_interrupts, sole_writer
+from smtvqa.studies import job
+from smtvqa.studies.plan import Plan, Row, Test, chosen, rows_of
+from smtvqa.studies.tables import write_plots, write_tables
+from smtvqa.vision.extractor import SCENE, digest
 
 
 def study(
@@ -49,8 +54,8 @@ def study(
     if name == "figure4" and not tests:
         raise InputError("figure4 draws the module weights on a test. Name one with --test.")
 
-    source = Source(data, Sight.of(features))
-    train, val = training_splits(source, True, Seen())
+    source = Source(data, InputSpec.of(features))
+    train, val = training_splits(source, True, TrainedOn())
     named = _named([tests] if isinstance(tests, str | PathLike) else tests)
     opened = {
         label: _test(path, source, train, features, scenes, images) for label, path in named.items()
@@ -63,7 +68,7 @@ def study(
         {
             "train": train.provenance.fingerprint,
             "val": val.provenance.fingerprint,
-            "features": essence(extractor),
+            "features": digest(extractor),
         }
     )
     with sole_writer(plan.out):
@@ -123,14 +128,14 @@ def _test(
         wanted, given = ("scenes", scenes) if extractor == SCENE else ("images", images)
         found = getattr(own, wanted) or given or (getattr(of_data, wanted) if of_data else None)
         options = {"features": fspath(features)} if features else {}
-        if found and not data.sight.feature_files:
+        if found and not data.inputs.feature_files:
             options[wanted] = fspath(found)
-        sight = Test(path, "", options).sight
+        inputs = Test(path, "", options).inputs
         source = Source(
-            path, sight.through(data.sight.extractor) if data.sight.extractor else sight
+            path, inputs.through(data.inputs.extractor) if data.inputs.extractor else inputs
         )
     made = source.split(name, "all").provenance
-    if essence(made.extractor) != essence(extractor):
+    if digest(made.extractor) != digest(extractor):
         raise InputError(
             f"{path} has features from {made.extractor!r}, and {data.path} from {extractor!r}"
         )
@@ -139,8 +144,8 @@ def _test(
 
 def _lack(row: Row, train: Split, val: Split) -> str | None:
     try:
-        require_needs(row.recipe, train, to_train=True)
-        require_needs(row.recipe, val, to_train=False)
+        require_needs(row.config, train, to_train=True)
+        require_needs(row.config, val, to_train=False)
     except Lacking as error:
         say(f"leaving out {row.name}: {error}")
         return str(error)
@@ -149,7 +154,7 @@ def _lack(row: Row, train: Split, val: Split) -> str | None:
 
 def _require_same_presets(plan: Plan, rows: Sequence[Row]) -> None:
     for row in rows:
-        now = row.recipe
+        now = row.config
         for result in plan.results(row):
             before = now.from_values(row.preset, now.model_name, result["settings"]).decisive_values
             changed = [
@@ -163,3 +168,68 @@ def _require_same_presets(plan: Plan, rows: Sequence[Row]) -> None:
                     f"{plan.results_folder(row)} is from when {row.preset} had another "
                     f"{changed[0]}. Delete it and its runs, or choose another folder."
                 )
+
+
+# Runs jobs side by side, each on a core or a GPU of its own.
+
+_SECONDS_BETWEEN_LOOKS = 0.1
+
+
+def slots(jobs: int | None) -> list[dict[str, str]]:
+    """What each adds to a job's environment."""
+    one_core = dict.fromkeys(("OMP_NUM_THREADS", "MKL_NUM_THREADS", "LOKY_MAX_CPU_COUNT"), "1")
+    if not (count := torch.cuda.device_count()):
+        return [one_core] * (jobs or joblib.cpu_count())
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    gpus = visible.split(",") if visible else list(map(str, range(count)))
+    return [one_core | {"CUDA_VISIBLE_DEVICES": gpus[n % count]} for n in range(jobs or count)]
+
+
+def run_all(plan: Plan, waiting: Sequence[tuple[Row, int]], jobs: int | None) -> list[str]:
+    """Returns what went wrong. One failure does not stop the others, and Ctrl-C saves them all."""
+    waiting, free, problems, total = list(waiting), slots(jobs), [], len(waiting)
+    running: dict[subprocess.Popen[bytes], tuple[str, Path, dict[str, str]]] = {}
+    with deferred_interrupts() as is_interrupted:
+        try:
+            while (waiting or running) and not is_interrupted():
+                while waiting and free:
+                    (row, seed), slot = waiting.pop(0), free.pop()
+                    log = plan.run_folder(row, seed).with_suffix(".log")
+                    running[_started(job.described(plan, row, seed), log, slot)] = (
+                        f"{row.name}, seed {seed}",
+                        log,
+                        slot,
+                    )
+                    say(f"[{total - len(waiting)}/{total}] {row.name}, seed {seed}: {log}")
+                time.sleep(_SECONDS_BETWEEN_LOOKS)
+                for process in [it for it in running if it.poll() is not None]:
+                    label, log, slot = running.pop(process)
+                    free.append(slot)
+                    if process.returncode:
+                        last = log.read_text("utf-8", "replace").strip().rpartition("\n")[2]
+                        problems.append(
+                            f"{label} failed with status {process.returncode}: {last} ({log})"
+                        )
+        finally:
+            for process in running:
+                process.send_signal(signal.SIGTERM)
+            for process in running:
+                process.wait()
+        if is_interrupted():
+            say("stopped and saved. The same command goes on from here.")
+            raise KeyboardInterrupt
+    return problems
+
+
+def _started(description: str, log: Path, slot: dict[str, str]) -> subprocess.Popen[bytes]:
+    log.parent.mkdir(parents=True, exist_ok=True)
+    with log.open("ab") as file:
+        # In a group of its own, or Ctrl-C and our signal would be two, which means "do not save".
+        return subprocess.Popen(
+            [sys.executable, "-m", job.__name__, description],
+            env=os.environ | slot,
+            stdin=subprocess.DEVNULL,
+            stdout=file,
+            stderr=file,
+            process_group=0,
+        )

@@ -9,11 +9,11 @@ import numpy as np
 import torch
 from tokenizers import Tokenizer
 
-from smtvqa import hub
-from smtvqa.errors import InputError
-from smtvqa.files import open_text
-from smtvqa.schema import Floats
-from smtvqa.trust import trust
+from smtvqa.core import hub
+from smtvqa.core.errors import InputError
+from smtvqa.core.files import open_text
+from smtvqa.core.schema import Floats
+from smtvqa.core.trust import trust
 
 # With MiniLM, words this near are variants of one word. Further off come synonyms and opposites
 # alike, which beats ignoring the word, but not saying that it is unknown.

@@ -10,7 +10,7 @@ from collections.abc import Callable, Mapping
 import numpy as np
 from numpy.typing import NDArray
 
-from smtvqa.schema import Ints, Parses
+from smtvqa.core.schema import Ints, Parses
 
 NO_PHRASE = -1
 

@@ -29,7 +29,7 @@ def overlaps(a_N4: Tensor, b_M4: Tensor) -> Tensor:
     return shared_NM / (areas_NM - shared_NM + 1e-12)
 
 
-def without_repeats(scores_N: Tensor, is_repeat_NN: Tensor) -> list[int]:
+def nms(scores_N: Tensor, is_repeat_NN: Tensor) -> list[int]:
     """The places of those that repeat no better one, best first."""
     kept: list[int] = []
     repeats = is_repeat_NN.tolist()

@@ -4,15 +4,16 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from smtvqa.errors import InputError
-from smtvqa.hub import HF_PREFIX
-from smtvqa.trust import require_trusted, trust
-from smtvqa.vision.detector.extractor import DetectorExtractor
-from smtvqa.vision.extractor import CLEVR, DETECTOR_FILE, SHIPPED_RUN, Extractor, essence
-from smtvqa.vision.images import load_image
-from smtvqa.vision.likeness import is_like_clevr
-from smtvqa.vision.pretrained.extractor import PretrainedExtractor
-from smtvqa.vision.pretrained.options import Options
+import numpy as np
+from PIL import Image
+
+from smtvqa.core.errors import InputError
+from smtvqa.core.hub import HF_PREFIX
+from smtvqa.core.trust import require_trusted, trust
+from smtvqa.vision.detector.model import DetectorExtractor
+from smtvqa.vision.extractor import CLEVR, DETECTOR_FILE, SHIPPED_RUN, Extractor, digest
+from smtvqa.vision.images import load_image, resized
+from smtvqa.vision.pretrained import Options, PretrainedExtractor
 
 FOR_ANY_PICTURES = "hf:facebook/dinov2-small"
 _SHARE_LIKE_CLEVR = 0.9
@@ -38,9 +39,8 @@ def fitting_extractor(pictures: Sequence[Path]) -> tuple[Extractor, str]:
         with suppress(InputError):  # it is reported later, with its row
             verdicts.append(is_like_clevr(load_image(path), detector))
     if sum(verdicts) >= _SHARE_LIKE_CLEVR * len(verdicts):
-        return detector, f"{CLEVR}, our detector" + ", for the pictures look like CLEVR's" * bool(
-            verdicts
-        )
+        why = ", for the pictures look like CLEVR's" if verdicts else ""
+        return detector, f"{CLEVR}, our detector{why}"
     return named_extractor(FOR_ANY_PICTURES), f"{FOR_ANY_PICTURES}, which suits any pictures"
 
 
@@ -55,7 +55,7 @@ def stored_extractor(identity: str, folder: Path) -> Extractor:
         extractor = PretrainedExtractor(options, finder)
     else:
         extractor = DetectorExtractor(folder / DETECTOR_FILE, name)
-    if essence(extractor.identity) != essence(identity):
+    if digest(extractor.identity) != digest(identity):
         raise InputError(
             f"{folder} was trained on features from {identity!r}, but that is now "
             f"{extractor.identity!r}. Put the original back, or name it with --features."
@@ -67,3 +67,23 @@ def _detector(name: str) -> DetectorExtractor:
     if name == CLEVR:
         return DetectorExtractor(SHIPPED_RUN / DETECTOR_FILE, CLEVR)
     return DetectorExtractor(Path(name))
+
+
+# Whether a picture is one for our detector, which would force anything into CLEVR's objects.
+
+_GLANCE = (48, 32)
+_FLOOR_LEVELS, _MOST_TINT, _LEAST_SHADING = (80, 150), 8, 4
+_SURE = 0.9
+
+
+def is_like_clevr(image: Image.Image, detector: Extractor) -> bool:
+    """A gray floor with shading on it, and objects of which the detector is sure."""
+    pixels_X3 = resized(image, _GLANCE).reshape(-1, 3).astype(float)
+    is_gray_X = np.ptp(pixels_X3, axis=1) <= _MOST_TINT
+    if is_gray_X.mean() < 0.5:
+        return False
+    dark, usual, light = np.percentile(pixels_X3[is_gray_X], [25, 50, 75])
+    if not _FLOOR_LEVELS[0] <= usual <= _FLOOR_LEVELS[1] or light - dark < _LEAST_SHADING:
+        return False
+    chances_NV = detector.regions([image])[0].features_NF[:, :-2]
+    return bool(len(chances_NV) and (chances_NV**2).sum() > _SURE * chances_NV.sum())

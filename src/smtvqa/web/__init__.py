@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from os import PathLike
 
-from smtvqa.engine.run import Run, short_names
-from smtvqa.errors import InputError, missing_extra
-from smtvqa.predictor import Predictor
+from smtvqa.core.errors import InputError, missing_extra
+from smtvqa.inference.predictor import Predictor
+from smtvqa.runs.run import Run, short_names
 from smtvqa.vision.extractor import SHIPPED_RUN
 from smtvqa.web.subjects import require_askable
 

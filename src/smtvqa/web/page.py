@@ -7,11 +7,11 @@ from typing import Any
 
 import gradio as gr
 
-from smtvqa.errors import InputError
-from smtvqa.explaining import pages
-from smtvqa.explaining.explanation import Explanation
-from smtvqa.predictor import Predictor
-from smtvqa.schema import clean_question
+from smtvqa.core.errors import InputError
+from smtvqa.core.schema import clean_question
+from smtvqa.explain import pages
+from smtvqa.explain.explanation import Explanation
+from smtvqa.inference.predictor import Predictor
 from smtvqa.vision.images import load_image
 from smtvqa.web.subjects import Subject, random_subject
 

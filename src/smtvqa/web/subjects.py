@@ -8,17 +8,16 @@ from random import Random
 
 from PIL import Image
 
-from smtvqa.engine.run import Run
-from smtvqa.errors import InputError
-from smtvqa.explaining.explanation import Explanation
+from smtvqa.core.errors import InputError
+from smtvqa.core.schema import Scene
+from smtvqa.explain.explanation import Explanation
+from smtvqa.inference.predictor import Predictor
 from smtvqa.models import Need
-from smtvqa.predictor import Predictor
-from smtvqa.schema import Scene
+from smtvqa.runs.run import Run
 from smtvqa.vision.extractor import SCENE
 from smtvqa.world.grammar import grammar_templates
-from smtvqa.world.pictures import visible_scene
 from smtvqa.world.questions import Questioner
-from smtvqa.world.renderer import render
+from smtvqa.world.renderer import render, visible_scene
 
 SUGGESTIONS = 4
 _ABOUT_ANY_SCENE = (
@@ -61,7 +60,7 @@ def random_subject(rng: Random) -> Subject:
 
 
 def require_askable(run: Run) -> None:
-    if Need.TRUE_PROGRAMS in run.recipe.needs:
+    if Need.TRUE_PROGRAMS in run.config.needs:
         raise InputError(f"{run.name} needs true programs, which a typed question lacks")
     if run.extractor != SCENE or not run.attributes_from(SCENE):
         _ = run.picture_extractor  # which says why it reads no pictures, or is slow to load

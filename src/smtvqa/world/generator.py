@@ -1,28 +1,30 @@
 """Generates a data set in CLEVR's layout."""
 
 import hashlib
+import json
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cache
 from os import PathLike
 from pathlib import Path
 from random import Random
+from typing import TextIO
 
 from joblib import Parallel, delayed
 
-from smtvqa.errors import InputError
-from smtvqa.files import new_folder
-from smtvqa.progress import Progress
-from smtvqa.schema import GENERATED_VERSION, Program
-from smtvqa.world.clevr_json import list_file, question_fields, scene_json
+from smtvqa.core.errors import InputError
+from smtvqa.core.files import new_folder
+from smtvqa.core.progress import Progress
+from smtvqa.core.schema import GENERATED_VERSION, Program, Scene, Step
 from smtvqa.world.grammar import grammar_templates
 from smtvqa.world.holdout import HoldOut
-from smtvqa.world.pictures import save_pictures, visible_scene
-from smtvqa.world.questions import QUESTIONS_PER_SCENE, Questioner
+from smtvqa.world.questions import QUESTIONS_PER_SCENE, Question, Questioner
+from smtvqa.world.renderer import save_pictures, visible_scene
 from smtvqa.world.scenes import PALETTES, random_scene
-from smtvqa.world.template_files import load_templates
-from smtvqa.world.templates import Template
+from smtvqa.world.templates import Template, load_templates
 
 # CLEVR's generator forgets its tallies this often. Each block has a seed of its own, so the
 # files do not depend on the number of cores.
@@ -36,7 +38,7 @@ FEWEST_VAL_SCENES, MOST_VAL_SCENES = 20, 2000
 
 
 @dataclass(frozen=True)
-class _Recipe:
+class _Config:
     templates: Sequence[Template]
     hold_outs: Sequence[HoldOut]
     seed: int
@@ -93,9 +95,9 @@ def generate(
         raise InputError(f"the number of scenes must be from 1 to {MOST_SCENES:,}, not {scenes:,}")
     if not 1 <= questions <= MOST_QUESTIONS:
         raise InputError(f"a scene can have 1 to {MOST_QUESTIONS} questions, not {questions:,}")
-    recipe = _Recipe(_templates(templates, hops), _hold_outs(hold_out), seed, images, questions)
-    for each in recipe.hold_outs:
-        if not recipe.templates_of(each):
+    config = _Config(_templates(templates, hops), _hold_outs(hold_out), seed, images, questions)
+    for each in config.hold_outs:
+        if not config.templates_of(each):
             advice = " More --hops may bring it within reach." if templates is None else ""
             raise InputError(f"hold-out {each.spec!r} matches no question of this world.{advice}")
 
@@ -105,7 +107,7 @@ def generate(
         sizes = {f"{split}A": size for split, size in sizes.items()} | {"valB": val_scenes}
     with new_folder(Path(out)) as folder, Progress("generating", sum(sizes.values())) as progress:
         return {
-            split: _write_split(folder, split, size, recipe, progress)
+            split: _write_split(folder, split, size, config, progress)
             for split, size in sizes.items()
         }
 
@@ -124,17 +126,17 @@ def _hold_outs(specs: str | Sequence[str]) -> list[HoldOut]:
     return hold_outs
 
 
-def _write_split(folder: Path, split: str, size: int, recipe: _Recipe, progress: Progress) -> int:
+def _write_split(folder: Path, split: str, size: int, config: _Config, progress: Progress) -> int:
     blocks = [range(size)[i : i + SCENES_PER_BLOCK] for i in range(0, size, SCENES_PER_BLOCK)]
-    workers_pay = len(blocks) >= (2 if recipe.images else FEWEST_BLOCKS_FOR_WORKERS)
+    workers_pay = len(blocks) >= (2 if config.images else FEWEST_BLOCKS_FOR_WORKERS)
     workers = Parallel(-1 if workers_pay else 1, return_as="generator")
-    info = {"version": recipe.version(split)}
+    info = {"version": config.version(split)}
     written: Counter[str] = Counter()
     with (
         list_file(folder, "scenes", split, info) as scene_file,
         list_file(folder, "questions", split, info) as question_file,
     ):
-        for scenes, questions in workers(delayed(_block)(recipe, folder, split, b) for b in blocks):
+        for scenes, questions in workers(delayed(_block)(config, folder, split, b) for b in blocks):
             for scene in scenes:
                 scene_file.add(scene)
             for set_name, fields in questions:
@@ -142,7 +144,7 @@ def _write_split(folder: Path, split: str, size: int, recipe: _Recipe, progress:
                 written[set_name] += 1
             progress.advance(len(scenes))
 
-    for set_name in recipe.questioners(split, Random()).keys() - written.keys():
+    for set_name in config.questioners(split, Random()).keys() - written.keys():
         if set_name:
             raise InputError(
                 f"no question for hold-out {set_name!r} in {size} scenes: it is rare or impossible"
@@ -157,15 +159,15 @@ def _scene_rng(seed: int, split: str, first_index: int) -> Random:
 
 
 def _block(
-    recipe: _Recipe, folder: Path, split: str, indices: range
+    config: _Config, folder: Path, split: str, indices: range
 ) -> tuple[list[str], list[tuple[str, str]]]:
-    scene_rng = _scene_rng(recipe.seed, split, indices.start)
-    questioners = recipe.questioners(split, Random(f"text {recipe.seed} {split} {indices.start}"))
-    scenes, questions, version = [], [], recipe.version(split)
+    scene_rng = _scene_rng(config.seed, split, indices.start)
+    questioners = config.questioners(split, Random(f"text {config.seed} {split} {indices.start}"))
+    scenes, questions, version = [], [], config.version(split)
     palette = split[-1] if split[-1] in PALETTES else ""
     for index in indices:
         image = f"CLEVR_{split}_{index:06d}.png"
-        if recipe.images:
+        if config.images:
             view = visible_scene(image, scene_rng, palette)
             scene, boxes = view.scene, save_pictures(view, folder, split, version, scene_rng)
         else:
@@ -175,3 +177,67 @@ def _block(
             for question in questioner.ask(scene):
                 questions.append((name, question_fields(question, scene.image, split, index, name)))
     return scenes, questions
+
+
+# Scenes and questions as the JSON of CLEVR's published files.
+
+_compact = json.JSONEncoder(separators=(",", ":")).encode
+
+
+def scene_json(scene: Scene, split: str, index: int, boxes: Sequence[list[float]] = ()) -> str:
+    objects = [
+        {**it.attributes, "rotation": it.rotation, "3d_coords": it.coords, "pixel_coords": it.pixel}
+        for it in scene.objects
+    ]
+    for fields, box in zip(objects, boxes, strict=False):
+        fields["box"] = box
+    return _compact(
+        {
+            "split": split,
+            "image_index": index,
+            "image_filename": scene.image,
+            "objects": objects,
+            "directions": scene.directions,
+            "relationships": scene.relationships,
+        }
+    )
+
+
+def question_fields(question: Question, image: str, split: str, index: int, name: str) -> str:
+    """All of a question's fields but `question_index`, which only the writer of the file knows."""
+    fields = {
+        "split": split,
+        "image_index": index,
+        "image_filename": image,
+        "question": question.text,
+        "answer": question.answer,
+        "template_filename": question.template.file,
+        "question_family_index": question.template.family,
+        **({"set": name} if name else {}),
+    }
+    return f'{_compact(fields)[1:-1]},"program":[{",".join(map(_step_json, question.program))}]'
+
+
+@cache
+def _step_json(step: Step) -> str:
+    return _compact({"function": step.function, "inputs": step.inputs, "value_inputs": step.values})
+
+
+class ListWriter:
+    def __init__(self, file: TextIO) -> None:
+        self._file, self.count = file, 0
+
+    def add(self, record: str) -> None:
+        self._file.write(f",\n{record}" if self.count else f"\n{record}")
+        self.count += 1
+
+
+@contextmanager
+def list_file(root: Path, kind: str, split: str, info: Mapping[str, str]) -> Iterator[ListWriter]:
+    """Write `questions` or `scenes` one record at a time, where CLEVR keeps them."""
+    path = root / kind / f"CLEVR_{split}_{kind}.json"
+    path.parent.mkdir(exist_ok=True)
+    with path.open("w", encoding="utf-8", newline="\n") as file:
+        file.write(f'{{"info":{_compact({"split": split, **info})},"{kind}":[')
+        yield ListWriter(file)
+        file.write("\n]}\n")

@@ -11,10 +11,9 @@ from collections.abc import Iterator, Sequence
 from functools import cache
 from typing import TypeAlias
 
-from smtvqa.errors import InputError
-from smtvqa.schema import ATTRIBUTES
-from smtvqa.world.rules import rules_for
-from smtvqa.world.templates import Node, Template
+from smtvqa.core.errors import InputError
+from smtvqa.core.schema import ATTRIBUTES
+from smtvqa.world.templates import Node, Template, rules_for
 
 MOST_HOPS = 3
 

@@ -13,9 +13,9 @@ import itertools
 import re
 from dataclasses import dataclass
 
-from smtvqa.errors import InputError, unknown_name
-from smtvqa.programs.executor import FUNCTIONS
-from smtvqa.schema import ATTRIBUTES, RELATIONS, Program, Step
+from smtvqa.core.errors import InputError, unknown_name
+from smtvqa.core.schema import ATTRIBUTES, RELATIONS, Program, Step
+from smtvqa.world.programs import FUNCTIONS
 
 _FUNCTION_OF_VALUE = {
     **{value: f"filter_{name}" for name, values in ATTRIBUTES.items() for value in values},

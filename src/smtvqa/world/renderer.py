@@ -1,16 +1,17 @@
 """Pictures of scenes, with each object's exact mask and box."""
 
 from dataclasses import dataclass
+from pathlib import Path
 from random import Random
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
+from PIL.PngImagePlugin import PngInfo
 
-from smtvqa.schema import IMAGE_HEIGHT, IMAGE_WIDTH, Floats, Scene
-from smtvqa.world.camera import Camera
-from smtvqa.world.lighting import Studio
-from smtvqa.world.solids import MISS, Solid
+from smtvqa.core.schema import IMAGE_HEIGHT, IMAGE_WIDTH, WORLD_MARK, Floats, Scene
+from smtvqa.world.lighting import MISS, Solid, Studio
+from smtvqa.world.scenes import Camera, random_scene
 
 # Objects are traced at CLEVR's full size, and then halved, which smooths their edges.
 PICTURE_SIZE = (IMAGE_WIDTH // 2, IMAGE_HEIGHT // 2)
@@ -89,3 +90,26 @@ def _window(camera: Camera, solid: Solid) -> tuple[slice, slice]:
 def _srgb(light_3R: Floats) -> NDArray[np.uint8]:
     encoded_3R = 1.055 * light_3R.clip(0.003, 1) ** np.float32(1 / 2.4) - 0.055
     return (255 * encoded_3R.T + 0.5).astype(np.uint8, order="C")
+
+
+# The picture and the mask files of a generated scene.
+
+
+def visible_scene(image: str, rng: Random, palette: str = "") -> View:
+    """A random scene in which no object is hidden, for questions may ask about any."""
+    while not (view := view_of(random_scene(image, rng, palette))).shows_all:
+        pass
+    return view
+
+
+def save_pictures(
+    view: View, root: Path, split: str, version: str, rng: Random
+) -> list[list[float]]:
+    """Returns each object's box in the picture's pixels."""
+    mark = PngInfo()
+    mark.add_text(WORLD_MARK, version)
+    mask = Image.fromarray(view.mask_HW).resize(PICTURE_SIZE, Image.Resampling.NEAREST)
+    for kind, picture in (("images", render(view, rng)), ("masks", mask)):
+        (root / kind / split).mkdir(parents=True, exist_ok=True)
+        picture.save(root / kind / split / view.scene.image, pnginfo=mark, compress_level=3)
+    return (view.boxes_N4 * (PICTURE_SIZE * 2)).round(1).tolist()

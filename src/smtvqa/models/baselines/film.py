@@ -8,11 +8,18 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from smtvqa.batch import Batch, Output, Sizes
+from smtvqa.core.batch import Batch, Output, Sizes
+from smtvqa.core.settings import MOST_REPEATS, MOST_WIDTH, Settings, setting
 from smtvqa.models.base import Model
-from smtvqa.models.parts.recurrent import at_last_word, recur
-from smtvqa.models.parts.regions import PLACE_WIDTH, Cells, RealBatchNorm, SideConvolution, max_over
-from smtvqa.settings import MOST_REPEATS, MOST_WIDTH, Settings, setting
+from smtvqa.models.baselines.layers import (
+    PLACE_WIDTH,
+    Cells,
+    RealBatchNorm,
+    SideConvolution,
+    at_last_word,
+    max_over,
+    recur,
+)
 
 _HOLD_BIAS = 2.0  # or the GRU starts by forgetting all but the last few words
 

@@ -9,10 +9,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from smtvqa.batch import Batch, Output, Sizes
+from smtvqa.core.batch import Batch, Output, Sizes
+from smtvqa.core.settings import MOST_WIDTH, Settings, setting
 from smtvqa.models.base import Model
 from smtvqa.models.blocks import Blocks, BlockSettings, hiding
-from smtvqa.settings import MOST_WIDTH, Settings, setting
 
 DROPPED = {"?", "!", ".", "the", "there", "is", "a", "as", "of", "are", "other", "on", "that"}
 _MODULES = ("skip", "intersect", "union", "visual")

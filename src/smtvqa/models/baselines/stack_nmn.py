@@ -9,11 +9,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from smtvqa.batch import Batch, Output, Sizes
+from smtvqa.core.batch import Batch, Output, Sizes
+from smtvqa.core.settings import MOST_REPEATS, MOST_WIDTH, Settings, setting
 from smtvqa.models.base import Model
-from smtvqa.models.parts.recurrent import BiLSTM, attend
-from smtvqa.models.parts.regions import PLACE_WIDTH, Cells
-from smtvqa.settings import MOST_REPEATS, MOST_WIDTH, Settings, setting
+from smtvqa.models.baselines.layers import PLACE_WIDTH, BiLSTM, Cells, attend
 
 MODULES = (
     "no-op",

@@ -10,15 +10,22 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from smtvqa.batch import Batch, Output, Sizes
+from smtvqa.core.batch import Batch, Output, Sizes
+from smtvqa.core.schema import MOST_REGIONS
+from smtvqa.core.settings import MOST_WIDTH, setting
 from smtvqa.models.base import Model, Need
+from smtvqa.models.baselines.layers import Call, run_trees
 from smtvqa.models.blocks import Blocks, hiding, linear
-from smtvqa.models.embeddings import RegionEmbedding, embedding, with_mean_region
-from smtvqa.models.parts.trees import Call, run_trees
-from smtvqa.models.shortcuts import OffsetBias, ShortcutSettings, WordGate, resized
-from smtvqa.programs.tokens import ARGUMENTS, FUNCTION_NAMES, Node, nodes_of
-from smtvqa.schema import MOST_REGIONS
-from smtvqa.settings import MOST_WIDTH, setting
+from smtvqa.models.embeddings import (
+    OffsetBias,
+    RegionEmbedding,
+    ShortcutSettings,
+    WordGate,
+    embedding,
+    resized,
+    with_mean_region,
+)
+from smtvqa.world.programs import ARGUMENTS, FUNCTION_NAMES, Node, nodes_of
 
 
 @dataclass(frozen=True)

@@ -10,13 +10,21 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from smtvqa.batch import Batch, Output, Sizes
+from smtvqa.core.batch import Batch, Output, Sizes
+from smtvqa.core.settings import MOST_REPEATS, MOST_WIDTH, setting
 from smtvqa.models.base import Model, Need
-from smtvqa.models.parts.program_parser import ParserSettings, ProgramParser
-from smtvqa.models.parts.regions import PLACE_WIDTH, Cells, SideConvolution, max_over
-from smtvqa.models.parts.trees import Call, run_trees
-from smtvqa.programs.tokens import TOKENS, nodes_of
-from smtvqa.settings import MOST_REPEATS, MOST_WIDTH, setting
+from smtvqa.models.baselines.layers import (
+    PLACE_WIDTH,
+    BiLSTM,
+    Call,
+    Cells,
+    SideConvolution,
+    attend,
+    max_over,
+    run_trees,
+)
+from smtvqa.models.baselines.ns_vqa import ParserSettings, ProgramParser
+from smtvqa.world.programs import ARGUMENTS, TOKENS, nodes_of
 
 # From the nodes' rows, tokens and stems, how much each pair of regions counts.
 Kernel = Callable[[Tensor, Tensor, Tensor], Tensor]
@@ -115,3 +123,49 @@ class VectorNMN(Model):
         return F.layer_norm(
             found_XD + given_XG[:, :width] + given_XG[:, width : 2 * width], [width]
         )
+
+
+# An approximation of NMN with CoSAtt (Akula et al., 2021), of which no code was released.
+# It is Vector-NMN with the language-guided convolution of the first author's earlier draft. The
+# axis G is the guide's channels.
+
+
+@dataclass(frozen=True)
+class CoSAttSettings(VectorSettings):
+    guide_width: int = setting(8, least=1, most=MOST_WIDTH)
+
+
+class CoSAtt(VectorNMN):
+    settings_type = CoSAttSettings
+    arguments_T: Tensor
+
+    def __init__(self, settings: CoSAttSettings, sizes: Sizes) -> None:
+        super().__init__(settings, sizes)
+        width, guide = settings.width, settings.guide_width
+        self.words, self.encoder = (
+            nn.Embedding(sizes.tokens, settings.word_width),
+            BiLSTM(settings.word_width, width),
+        )
+        self.word_score, self.arguments = (
+            nn.Linear(width, 1, bias=False),
+            nn.Embedding(len(ARGUMENTS), width),
+        )
+        self.first_gate, self.second_gate = nn.Linear(2 * width, width), nn.Linear(2 * width, guide)
+        self.first, self.second = nn.Linear(width, width), nn.Linear(width, guide)
+        arguments = [ARGUMENTS.index(argument) for _, argument in TOKENS]
+        self.register_buffer("arguments_T", torch.tensor(arguments), persistent=False)
+
+    def kernel(self, batch: Batch) -> Kernel:
+        words_BWD, _ = self.encoder(self.words(batch.tokens_BW), batch)
+        question_BD = attend(self.word_score(words_BWD)[..., 0], words_BWD, batch.token_pad_BW)
+
+        def pixel_adaptive(rows_X: Tensor, tokens_X: Tensor, stem_XND: Tensor) -> Tensor:
+            """Regions count for each other as far as their guides agree. Arguments guide."""
+            arguments_X = self.arguments_T[tokens_X]
+            text_X1T = torch.cat([self.arguments(arguments_X), question_BD[rows_X]], dim=1)[:, None]
+            salient_XND = self.first_gate(text_X1T).sigmoid() * self.first(stem_XND).relu()
+            guide_XNG = self.second_gate(text_X1T).sigmoid() * self.second(salient_XND).relu()
+            distances_XNN = (guide_XNG[:, None] - guide_XNG[:, :, None]).square().sum(dim=3)
+            return (-distances_XNN / 2 * (arguments_X > 0)[:, None, None]).exp()
+
+        return pixel_adaptive

@@ -9,12 +9,18 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from smtvqa.batch import Batch, Output, Sizes
+from smtvqa.core.batch import Batch, Output, Sizes
+from smtvqa.core.settings import MOST_REPEATS, MOST_WIDTH, setting
 from smtvqa.models.base import Model
 from smtvqa.models.blocks import Blocks, hiding, linear
-from smtvqa.models.embeddings import RegionEmbedding, WordEmbedding, with_mean_region
-from smtvqa.models.shortcuts import OffsetBias, ShortcutSettings, WordGate
-from smtvqa.settings import MOST_REPEATS, MOST_WIDTH, setting
+from smtvqa.models.embeddings import (
+    OffsetBias,
+    RegionEmbedding,
+    ShortcutSettings,
+    WordEmbedding,
+    WordGate,
+    with_mean_region,
+)
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from smtvqa.batch import MOVES
+from smtvqa.core.batch import MOVES
 from smtvqa.models.sets.axes import with_head_start
 from smtvqa.models.sets.lexicon import Reading
 from smtvqa.models.sets.settings import SetsSettings

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from smtvqa.batch import Batch
+from smtvqa.core.batch import Batch
 from smtvqa.models.blocks import Blocks, BlockSettings, Linears
 from smtvqa.models.sets.axes import batch_first
 

@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from smtvqa.batch import MOVES, TESTS, Batch
+from smtvqa.core.batch import MOVES, TESTS, Batch
 from smtvqa.models.sets.axes import batch_last
 
 # Adam moves every weight at one pace. These factors set the pace of each kind of meaning.

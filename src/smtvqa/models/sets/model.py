@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from smtvqa.batch import Batch, Output, SetTrace, Sizes
+from smtvqa.core.batch import Batch, Output, SetTrace, Sizes
 from smtvqa.models.base import Model
 from smtvqa.models.sets.axes import batch_first, batch_last
 from smtvqa.models.sets.controller import Choices, choice_costs, choose

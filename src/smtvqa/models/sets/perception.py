@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from smtvqa.batch import Batch
+from smtvqa.core.batch import Batch
 
 # Training starts from about this many objects a picture. From 36, every count would be so wrong
 # that no answer could teach anything.

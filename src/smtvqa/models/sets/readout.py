@@ -11,7 +11,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from smtvqa.batch import Sizes
+from smtvqa.core.batch import Sizes
 from smtvqa.models.sets.axes import with_head_start
 from smtvqa.models.sets.relations import follow, size_of
 

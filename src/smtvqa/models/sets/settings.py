@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from smtvqa.errors import InputError
-from smtvqa.settings import MOST_REPEATS, MOST_WIDTH, Settings, setting
+from smtvqa.core.errors import InputError
+from smtvqa.core.settings import MOST_REPEATS, MOST_WIDTH, Settings, setting
 
 FEWEST_PROGRAMS = 2  # moves are learned from how programs differ
 

@@ -1,8 +1,9 @@
-"""A trained detector, and its file."""
+"""A trained detector, its file, and the extractor around it."""
 
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Self
 
@@ -13,17 +14,13 @@ import torch
 from PIL import Image
 from torch import Tensor, nn
 
-from smtvqa.errors import InputError
-from smtvqa.files import write_file
-from smtvqa.schema import Regions
-from smtvqa.vision.boxes import centres, without_repeats
-from smtvqa.vision.detector.networks import (
-    Describer,
-    Finder,
-    as_input,
-    crop_sides,
-    describer_input,
-)
+from smtvqa.core.errors import InputError
+from smtvqa.core.files import file_digest, write_file
+from smtvqa.core.hardware import best_device
+from smtvqa.core.schema import Floats, Regions
+from smtvqa.vision.boxes import centres, nms
+from smtvqa.vision.detector.networks import Describer, Finder, as_input, crop_sides, describer_input
+from smtvqa.vision.extractor import DETECTOR_FILE, DIGEST_LETTERS, SHIPPED_RUN, digest
 from smtvqa.vision.images import resized
 
 DETECTOR_FORMAT = 1
@@ -112,7 +109,7 @@ class Detector(nn.Module):
         scores_N = logits_N + chances_N.logit(1e-4)
         is_object_N = (scores_N > 0) & (logits_N > 0)
         is_repeat_NN = is_near_NN & is_alike_NN & is_object_N
-        kept = [n for n in without_repeats(scores_N, is_repeat_NN) if is_object_N[n]]
+        kept = [n for n in nms(scores_N, is_repeat_NN) if is_object_N[n]]
         size_2 = torch.tensor(self.size)
         return Detections(
             boxes_N4[kept].cpu() / size_2.repeat(2),
@@ -166,3 +163,53 @@ def ground_terms(centres_N2: Tensor, values_NV: Tensor) -> Tensor:
     powers = [x_N**a * y_N ** (degree - a) for degree in range(4) for a in range(degree + 1)]
     powers_NP = torch.stack(powers, dim=1)
     return torch.cat([powers_NP, (powers_NP[:, :3, None] * values_NV[:, None]).flatten(1)], dim=1)
+
+
+# `--features clevr`, or the file of another detector.
+
+
+class DetectorExtractor:
+    detector_file: Path | None
+
+    def __init__(self, path: Path, name: str = "detector") -> None:
+        self._path = self.detector_file = path
+        self.identity = f"{name}#{file_digest(path)[:DIGEST_LETTERS]}"
+
+    @cached_property
+    def detector(self) -> Detector:
+        return Detector.load(self._path).to(best_device())
+
+    def regions(self, images: Sequence[Image.Image]) -> list[Regions]:
+        found = self.detector.regions(images)
+        if not self._is_shipped:  # a user's objects may lie among any clutter
+            return found
+        # CLEVR's floor is bare. Amid much else, a blood cell or a lamp has passed for a sphere.
+        return [
+            it if hold_most_detail(it.boxes_N4, image) else Regions(*(a[:0] for a in it.columns))
+            for it, image in zip(found, images, strict=True)
+        ]
+
+    @cached_property
+    def _is_shipped(self) -> bool:
+        """By content, for runs and prepared data hold copies, and the cache goes by the digest."""
+        return file_digest(SHIPPED_RUN / DETECTOR_FILE).startswith(digest(self.identity))
+
+
+# Whether the objects found are what a picture shows, or a stray match in something else.
+
+_GLANCE = (48, 32)  # so coarse that noise and JPEG's blocks average out
+_FAINT = 1  # the detail that rounding to 8 bits leaves on a plain floor
+
+
+def hold_most_detail(boxes_N4: Floats, image: Image.Image) -> bool:
+    """Whether most of the picture's detail lies in or right beside the boxes.
+
+    Detail is the mixed derivative, to which shading and a straight frame add nearly nothing.
+    """
+    pixels_HW3 = resized(image, _GLANCE).astype(float)
+    across_HW3 = pixels_HW3[:, 2:] - pixels_HW3[:, :-2]
+    detail_HW = (np.abs(across_HW3[2:] - across_HW3[:-2]).mean(axis=2) - _FAINT).clip(0)
+    is_boxed_HW = np.zeros(pixels_HW3.shape[:2], bool)
+    for left, top, right, bottom in (boxes_N4 * (_GLANCE * 2)).astype(int):
+        is_boxed_HW[max(0, top - 1) : bottom + 2, max(0, left - 1) : right + 2] = True
+    return bool(detail_HW[is_boxed_HW[1:-1, 1:-1]].sum() > detail_HW.sum() / 2)

@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from smtvqa.vision.boxes import around, centres, cut_out, extents, overlaps, without_repeats
+from smtvqa.vision.boxes import around, centres, cut_out, extents, nms, overlaps
 
 CELL = 4  # pixels between the finder's outputs
 USUAL_EXTENT = 24.0
@@ -63,7 +63,7 @@ class Finder(nn.Module):
                 CELL * (cell_centres_N2 + cells_N5[:, 1:3]), USUAL_EXTENT * cells_N5[:, 3:].exp()
             )
             boxes_N4 = boxes_N4.clamp(min=0).minimum(limits_4)
-            kept = without_repeats(chances_N, overlaps(boxes_N4, boxes_N4) > _SAME_BOX)
+            kept = nms(chances_N, overlaps(boxes_N4, boxes_N4) > _SAME_BOX)
             found.append((boxes_N4[kept], chances_N[kept]))
         return found
 

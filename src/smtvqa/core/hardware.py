@@ -1,0 +1,79 @@
+"""The device and the number format that suit this machine."""
+
+import ctypes
+import importlib.util
+import os
+import platform
+import shutil
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+
+import torch
+from torch import Tensor
+
+from smtvqa.core.settings import Settings
+
+# Below this width, casting costs a CPU more than bfloat16 products save.
+LEAST_WIDTH_FOR_CPU_BFLOAT16 = 128
+
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
+
+
+def reuse_freed_memory() -> None:
+    """Stop glibc from handing each freed tensor back, which costs a small model a quarter."""
+    if platform.libc_ver()[0] == "glibc":
+        libc = ctypes.CDLL(None)
+        libc.mallopt(_M_MMAP_THRESHOLD, 32 << 20)
+        libc.mallopt(_M_TRIM_THRESHOLD, 1 << 30)
+
+
+@contextmanager
+def cpu_threads(count: int) -> Iterator[None]:
+    """0 keeps PyTorch's number."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(count or before)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+
+
+def best_device() -> torch.device:
+    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+
+
+def autocast(device: torch.device, precision: str) -> torch.autocast:
+    return torch.autocast(device.type, torch.bfloat16, enabled=precision == "bfloat16")
+
+
+def forked_randomness() -> AbstractContextManager[None]:
+    """What the block draws leaves the numbers after it as they were."""
+    gpus = [torch.cuda.current_device()] if torch.cuda.is_initialized() else []
+    return torch.random.fork_rng(gpus)
+
+
+def random_state(device: torch.device) -> Tensor:
+    return torch.cuda.get_rng_state() if device.type == "cuda" else torch.get_rng_state()
+
+
+def restore_random_state(state: Tensor, device: torch.device) -> None:
+    torch.cuda.set_rng_state(state) if device.type == "cuda" else torch.set_rng_state(state)
+
+
+def has_triton() -> bool:
+    """Whether torch.compile can build kernels for this GPU, which also takes a C compiler."""
+    has_compiler = any(map(shutil.which, (os.environ.get("CC", "gcc"), "clang")))
+    is_recent = torch.cuda.get_device_capability() >= (8, 0)
+    return has_compiler and is_recent and importlib.util.find_spec("triton") is not None
+
+
+def choose_precision(asked: str, device: torch.device, model: Settings) -> str:
+    if asked != "auto":
+        return asked
+    if device.type == "cuda":
+        pays = torch.cuda.is_bf16_supported(including_emulation=False)
+    else:
+        wide = getattr(model, "width", 0) >= LEAST_WIDTH_FOR_CPU_BFLOAT16
+        pays = wide and torch.cpu._is_avx512_bf16_supported()
+    return "bfloat16" if pays else "float32"

@@ -1,0 +1,104 @@
+"""Settings are dataclass fields that state their own limits."""
+
+import dataclasses
+import tomllib
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any, Self, TypeVar
+
+from smtvqa.core.errors import InputError
+
+T = TypeVar("T")
+LARGEST, MOST_WIDTH = 10**9, 16_384
+MOST_REPEATS = 256  # of layers, modules and the like
+
+
+def setting(
+    default: T, *, least: float = 0, most: float = LARGEST, choices: tuple[str | bool, ...] = ()
+) -> T:
+    limits = {"least": least, "most": most, "choices": choices}
+    return dataclasses.field(default=default, metadata=limits)
+
+
+@dataclass(frozen=True)
+class Settings:
+    def __post_init__(self) -> None:
+        for field in dataclasses.fields(self):
+            _check(field, getattr(self, field.name))
+
+    @classmethod
+    def names(cls) -> list[str]:
+        return [field.name for field in dataclasses.fields(cls)]
+
+    @classmethod
+    def pick_from(cls, values: Mapping[str, Any]) -> Self:
+        return cls(**{name: _frozen(values[name]) for name in cls.names() if name in values})
+
+    def unused(self) -> dict[str, str]:
+        """The settings that the others make idle, each with the reason."""
+        return {}
+
+
+def parse_assignments(texts: Iterable[str]) -> dict[str, Any]:
+    """Read each `KEY=VALUE`. The value is TOML, or else a bare word."""
+    values: dict[str, Any] = {}
+    for key, value in map(parse_assignment, texts):
+        if key in values and values[key] != value:
+            raise InputError(f"{key} is given twice, as {values[key]} and as {value}")
+        values[key] = value
+    return values
+
+
+def parse_assignment(text: str) -> tuple[str, Any]:
+    key, equals, value = (part.strip() for part in text.partition("="))
+    if not equals or not key:
+        raise InputError(f"--set takes KEY=VALUE, not {text!r}")
+    if value.lower() in ("true", "false"):
+        return key, value.lower() == "true"
+    padded = f"0{value}" if value.startswith(".") else value
+    padded += "0" if value.endswith(".") else ""
+    try:
+        return key, tomllib.loads(f"value = {padded}")["value"]
+    except tomllib.TOMLDecodeError:
+        return key, value
+
+
+def parse_variation(text: str) -> tuple[str, list[Any]]:
+    """Read `KEY=A,B,C`."""
+    key, equals, values = text.partition("=")
+    if not equals:
+        raise InputError(f"--vary takes KEY=A,B,C, not {text!r}")
+    key, listed = parse_assignment(f"{key}=[{values}]")  # whose values may be lists themselves
+    return key, listed if isinstance(listed, list) else [
+        parse_assignment(f"{key}={it}")[1] for it in values.split(",")
+    ]
+
+
+def _frozen(value: Any) -> Any:
+    if hasattr(value, "tolist"):  # NumPy's numbers, as a sweep gives them
+        value = value.tolist()
+    return tuple(map(_frozen, value)) if isinstance(value, list | tuple) else value
+
+
+_KINDS: dict[type, tuple[tuple[type, ...], str]] = {
+    bool: ((bool,), "true or false"),
+    int: ((int,), "a whole number"),
+    float: ((int, float), "a number"),
+    str: ((str,), "a word"),
+    tuple: ((tuple,), "a list"),
+}
+
+
+def _check(field: dataclasses.Field[Any], value: Any) -> None:
+    accepted, wanted = _KINDS[type(field.default)]
+    least, most = field.metadata.get("least", 0), field.metadata.get("most", LARGEST)
+    choices = field.metadata.get("choices")
+    if choices:
+        if type(value) in (str, bool) and value in choices:
+            return
+        wanted = f"one of {', '.join(str(it).lower() for it in choices)}"
+    elif type(value) in accepted:
+        if type(value) not in (int, float) or least <= value <= most:
+            return
+        wanted = f"at most {most:,}" if value > most else f"at least {least}"
+    raise InputError(f"the setting {field.name} must be {wanted}, not {value!r}")

@@ -1,0 +1,372 @@
+"""Where a split's regions come from: true scenes, pictures or feature files."""
+
+import itertools
+import re
+import zlib
+from abc import ABC, abstractmethod
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from PIL import Image
+
+from smtvqa.core.errors import InputError, counted
+from smtvqa.core.files import file_digest, file_digests, short_hash
+from smtvqa.core.hardware import reuse_freed_memory
+from smtvqa.core.progress import Progress, refuse_or_skip, say
+from smtvqa.core.schema import GENERATED_VERSION, PICTURE_SUFFIX, WORLD_MARK
+from smtvqa.data.copies import Thumbnails, picture_key
+from smtvqa.data.store import RegionLog, RegionStore, imported, regions_folder
+from smtvqa.datasets.base import QuestionFile, world_version
+from smtvqa.datasets.clevr import each_scene
+from smtvqa.datasets.feature_files import feature_files, read_features
+from smtvqa.datasets.gqa import holds_graphs, read_graphs
+from smtvqa.datasets.pictures import find_pictures
+from smtvqa.datasets.tables.questions import read_table_scenes
+from smtvqa.vision.extractor import Extractor, digest, graph_regions, scene_regions
+from smtvqa.vision.images import FORMATS, load_image
+
+
+@dataclass(frozen=True)
+class Fetched:
+    store: RegionStore
+    rows: Mapping[str, int]  # by image name
+    digest: str  # of the content that the regions were made from
+    damaged: Mapping[str, str] = field(default_factory=dict)  # why an image has no row
+
+
+class Input(ABC):
+    origin: Path
+    noun: str  # what each image needs from it, for messages
+
+    @abstractmethod
+    def has(self, images: Sequence[str]) -> set[str]:
+        """Which of the images it has. Quick, so that gaps are known before any long work."""
+
+    @abstractmethod
+    def identities(self, images: Sequence[str]) -> dict[str, int]:
+        """For each, a hash of its content, which is the same in any split and under any name."""
+
+    def thumbnails(self, images: Sequence[str]) -> Thumbnails:
+        """Under those hashes, to find the pictures that were saved again."""
+        return Thumbnails()
+
+    @abstractmethod
+    def require_world(self, images: Sequence[str], questions: Path, version: str | None) -> None:
+        """Generated worlds reuse CLEVR's image names, so a wrong pairing would join silently."""
+
+    def damaged(self, images: Sequence[str]) -> dict[str, str]:
+        """What `fetch` would find damaged, without its long work."""
+        return {}
+
+    @abstractmethod
+    def fetch(self, images: Sequence[str]) -> Fetched: ...
+
+
+# Regions from true scenes: CLEVR's, GQA's scene graphs, or those in a table's rows.
+
+
+class SceneInput(Input):
+    noun = "scene"
+
+    def __init__(self, path: Path, questions: Sequence[QuestionFile]) -> None:
+        self.origin = path
+        if "scene" in questions[0].columns and path == questions[0].path:
+            digests = file_digests(file.path for file in questions)
+            self._digest = short_hash(digests, sorted(questions[0].columns.items()))
+            fill = partial(self._import_rows, questions)
+        else:
+            self._digest, fill = file_digest(path), partial(self._import_file)
+        self._log, about = imported(f"scenes-{self._digest[:24]}", fill)
+        self._version = about["version"]
+        if count := about.get("without_positions"):
+            say(
+                f"{path}: {count:,} scenes have no positions. Their objects are spaced evenly, "
+                "in the order that their relationships give"
+            )
+
+    def _import_file(self, log: RegionLog) -> dict[str, Any]:
+        if holds_graphs(self.origin):
+            with Progress("importing", None) as progress:
+                for image, graph in read_graphs(self.origin):
+                    log.add(image, graph_regions(graph))
+                    progress.advance()
+            return {"version": None}
+        header: dict[str, Any] = {}
+        for scene in each_scene(self.origin, header):
+            log.add(scene.image, scene_regions(scene))
+        return {"version": world_version(header)}
+
+    def _import_rows(self, questions: Sequence[QuestionFile], log: RegionLog) -> dict[str, Any]:
+        scenes, without_positions = read_table_scenes(questions)
+        for image, scene in scenes.items():
+            log.add(image, scene_regions(scene))
+        return {"version": None, "without_positions": without_positions}
+
+    def has(self, images: Sequence[str]) -> set[str]:
+        return self._log.rows.keys() & images
+
+    def identities(self, images: Sequence[str]) -> dict[str, int]:
+        store = self._log.store()
+        return {image: store.key(self._log.rows[image], image) for image in images}
+
+    def require_world(self, images: Sequence[str], questions: Path, version: str | None) -> None:
+        versions = (version, self._version)
+        if None in versions or version == self._version:
+            return
+        if any(str(each).startswith(GENERATED_VERSION) for each in versions):
+            raise InputError(
+                f"{questions} is not about the scenes in {self.origin}: their info.version values "
+                f"are {version!r} and {self._version!r}. Give the scenes that the questions were "
+                "written for."
+            )
+
+    def fetch(self, images: Sequence[str]) -> Fetched:
+        return Fetched(self._log.store(), self._log.rows, self._digest)
+
+
+# Regions from a folder of pictures. The cache has each picture by content, for each extractor.
+
+PICTURES_PER_BATCH = 8
+
+
+class PictureInput(Input):
+    noun = "picture"
+
+    def __init__(self, folder: Path, extractor: Extractor, split: str, may_leave: bool) -> None:
+        self.origin, self._extractor, self._split, self._may_leave = (
+            folder,
+            extractor,
+            split,
+            may_leave,
+        )
+        self._digests: dict[str, str] = {}
+        self._paths: dict[str, Path] = {}
+
+    def has(self, images: Sequence[str]) -> set[str]:
+        self._paths = find_pictures(self.origin, images, self._split, self._may_leave)
+        return set(self._paths)
+
+    def require_world(self, images: Sequence[str], questions: Path, version: str | None) -> None:
+        for image in images:
+            if version and image in self._paths:
+                require_drawn_for(self._paths[image], version, questions)
+
+    def identities(self, images: Sequence[str]) -> dict[str, int]:
+        pairs = zip(images, self._digests_of(images), strict=True)
+        return {image: picture_key(content) for image, content in pairs}
+
+    def thumbnails(self, images: Sequence[str]) -> Thumbnails:
+        return Thumbnails.of({key: self._paths[it] for it, key in self.identities(images).items()})
+
+    def damaged(self, images: Sequence[str]) -> dict[str, str]:
+        causes: dict[str, str] = {}
+        for _ in _readable({image: self._paths[image] for image in images}, causes):
+            pass
+        return causes
+
+    def fetch(self, images: Sequence[str]) -> Fetched:
+        digests = self._digests_of(images)
+        pairs = list(zip(images, digests, strict=True))
+        log = RegionLog(regions_folder(digest(self._extractor.identity)))
+        if not log.rows.keys() >= set(digests):
+            with log.writing():
+                self._extract(log, {content: self._paths[image] for image, content in pairs})
+        rows = {image: log.rows[content] for image, content in pairs if content in log.rows}
+        damaged = self.damaged([image for image in images if image not in rows])
+        return Fetched(log.store(), rows, short_hash(digests), damaged)
+
+    def _digests_of(self, images: Sequence[str]) -> list[str]:
+        new = [image for image in images if image not in self._digests]
+        self._digests.update(zip(new, file_digests(self._paths[it] for it in new), strict=True))
+        return [self._digests[image] for image in images]
+
+    def _extract(self, log: RegionLog, paths: Mapping[str, Path]) -> None:
+        new = {content: path for content, path in paths.items() if content not in log.rows}
+        done = len(paths) - len(new)
+        say(
+            f"extracting {counted(len(new), 'picture')} with {self._extractor.identity}"
+            + (f"; {done:,} more are done already" if done else "")
+        )
+        reuse_freed_memory()
+        readable = _readable(new, {})
+        with Progress("extracting", len(paths), done) as progress:
+            while batch := dict(itertools.islice(readable, PICTURES_PER_BATCH)):
+                for content, regions in zip(
+                    batch, self._extractor.regions([*batch.values()]), strict=True
+                ):
+                    log.add(content, regions)
+                progress.advance(len(batch))
+
+
+def require_drawn_for(path: Path, version: str, about_it: Path) -> None:
+    """Generated worlds share their pictures' names with each other and with CLEVR."""
+    try:
+        with Image.open(path, formats=FORMATS) as picture:  # the header only
+            mark = picture.info.get(WORLD_MARK)
+    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError):
+        return  # damaged, which is reported as that
+    if mark != version and (mark or str(version).startswith(GENERATED_VERSION)):
+        drawn = f"was rendered for {mark!r}" if mark else "is no picture that generate wrote"
+        raise InputError(
+            f"{about_it} is not about the pictures in {path.parent}: its info.version is "
+            f"{version!r}, and {path.name} {drawn}. If they go together, delete info.version."
+        )
+
+
+def _readable(
+    paths: Mapping[str, Path], causes: dict[str, str]
+) -> Iterator[tuple[str, Image.Image]]:
+    for key, path in paths.items():
+        try:
+            yield key, load_image(path)
+        except InputError as error:
+            causes[key] = str(error)
+
+
+# Regions from feature files, joined to questions by id and never by order.
+
+_RECORDS_THAT_SET_THE_WIDTH = 9  # the first may be the damaged one
+
+
+class FileInput(Input):
+    noun = "features"
+
+    def __init__(self, path: Path, skip_unusable: bool, is_vouched_for: bool) -> None:
+        self.origin, self._files = path, feature_files(path)
+        digests = file_digests(self._files)
+        # Ids and splits can stand in the paths, and messages about damage name them.
+        key = short_hash(digests, [str(file.absolute()) for file in self._files])
+        self._log, about = imported(f"files-{key}", self._import)
+        self._digest = short_hash(digests, [it.partition(":")[2] for it in self._log.rows])
+        refuse_or_skip(about["problems"], skip_unusable, "records")
+        usable = self._log.rows.keys() - set(about["contradicted"])
+        matcher = IdMatcher(path, {name: self._log.rows[name] for name in usable}, is_vouched_for)
+        self._row, self.doubtful = matcher.row, matcher.doubtful
+
+    def has(self, images: Sequence[str]) -> set[str]:
+        return {image for image in images if self._row(image) is not None}
+
+    def identities(self, images: Sequence[str]) -> dict[str, int]:
+        found = self.fetch(images)
+        return {image: found.store.key(row, image) for image, row in found.rows.items()}
+
+    def require_world(self, images: Sequence[str], questions: Path, version: str | None) -> None:
+        """A feature file does not say which pictures it was made from."""
+
+    def fetch(self, images: Sequence[str]) -> Fetched:
+        rows = {image: row for image in images if (row := self._row(image)) is not None}
+        return Fetched(self._log.store(), rows, self._digest)
+
+    def _import(self, log: RegionLog) -> dict[str, Any]:
+        records = read_features(self._files)
+        first = list(itertools.islice(records, _RECORDS_THAT_SET_THE_WIDTH))
+        if not first:
+            raise InputError(
+                f"{self.origin} holds no TSV line. A zip of .npz files must be unpacked."
+            )
+        widths = Counter(it.regions.features_NF.shape[1] for it in first if it.regions)
+        width = max(widths, key=lambda each: (each > 0, widths[each], each), default=0)
+        problems, contradicted = [], []
+        seen: dict[str, tuple[str, int]] = {}  # each id's first place, and a checksum
+        with Progress("importing", None) as progress:
+            for record in itertools.chain(first, records):
+                progress.advance()
+                name, regions = record_key(record.file, record.id), record.regions
+                if regions is None:
+                    problems.append(f"{record.where}: {record.problem}")
+                    continue
+                count, own_width = regions.features_NF.shape
+                checksum = zlib.crc32(regions.features_NF.tobytes() + regions.boxes_N4.tobytes())
+                if count and own_width != (width := width or own_width):
+                    problems.append(f"{record.where}: {own_width} features a region, not {width}")
+                elif name in seen:
+                    problems.append(f"{record.where}: the id is also at {seen[name][0]}")
+                    if seen[name][1] != checksum:  # neither can be trusted
+                        contradicted.append(name)
+                else:
+                    seen[name] = (f"{record.file}, {record.place}".rstrip(", "), checksum)
+                    log.add(name, regions)
+        return {"problems": problems, "contradicted": contradicted}
+
+
+# Which record of a feature file is about which image.
+
+ID_ADVICE = (
+    "Use the images' names as ids, or give each split its own file or folder, named after that "
+    "split alone, as in train.tsv, val.tsv or valA/."
+)
+_SPLIT = re.compile(r"(?<![a-z])(train|val|test)[ab]?(?![a-z])")
+_SPLIT_FOLDER = re.compile(rf"({_SPLIT.pattern})\d*$")
+_ENDING_NUMBER = re.compile(r"(?<!^n)(?<!\d)\d+$")  # GQA's n578564 is not its 578564
+
+
+def record_key(file: Path, record_id: str) -> str:
+    """The split that the file, or else a folder around it, is named after; a colon; the id."""
+    split = "" if file.suffix == ".npz" else _split_in(file.name)
+    for folder in file.absolute().parents[:2]:
+        if not split and (match := _SPLIT_FOLDER.search(folder.name.lower())):
+            split = match[1]
+    return f"{split}:{_plain(record_id)}"
+
+
+class IdMatcher:
+    def __init__(self, origin: Path, rows: Mapping[str, int], is_vouched_for: bool) -> None:
+        self._origin, self._is_vouched_for = origin, is_vouched_for
+        self.doubtful: set[str] = set()  # val and test images whose ids might be train's
+        self._by_name: dict[str, list[tuple[str, PurePosixPath, int]]] = defaultdict(list)
+        for key, row in rows.items():
+            split, _, record_id = key.partition(":")
+            path = PurePosixPath(record_id)
+            self._by_name[path.name].append((split, path, row))
+        self._image_of_row: dict[int, str] = {}
+
+    def row(self, image: str) -> int | None:
+        """By the image's name, or else by the number that ends it, as COCO's features have it."""
+        path, split = _plain(image), _split_in(image)
+        found = self._by_name.get(path.name, [])
+        is_unique = bool(found and _split_in(path.name))  # the id itself says the split
+        if not found and (number := _ENDING_NUMBER.search(path.name)):
+            found = self._by_name.get(_plain(number[0]).name, [])
+            is_unique = path.name.startswith("COCO_")  # its numbers do not restart in each split
+        found = [
+            (own, record, row)
+            for own, record, row in found
+            if _may_be_one_folder(record.parent, path.parent)
+            and (is_unique or not (own and split) or own == split)
+        ]
+        fitting = [it for it in found if it[1].parent == path.parent] or found
+        if len(fitting) > 1:
+            raise InputError(f"{self._origin}: more than one record fits {image}")
+        if not fitting:
+            return None
+        ((own, record, row),) = fitting
+        if split and not is_unique and not _split_in(str(record)):
+            if _split_in(path.name) and not own and not self._is_vouched_for:
+                raise InputError(
+                    f"{self._origin} does not say which split it is of, so its id {record} may be "
+                    f"another picture than {image}: such numbers restart in each split. {ID_ADVICE}"
+                )
+            if not split.startswith("train"):
+                self.doubtful.add(image)
+        if (other := self._image_of_row.setdefault(row, image)) != image:
+            raise InputError(f"{self._origin}: one id fits both {other} and {image}. {ID_ADVICE}")
+        return row
+
+
+def _plain(name: str) -> PurePosixPath:
+    """Without a picture's suffix, and a number without its leading zeros."""
+    path = PurePosixPath(PICTURE_SUFFIX.sub("", name.replace("\\", "/")))
+    return path.with_name(path.name.lstrip("0") or "0") if path.name.isdecimal() else path
+
+
+def _may_be_one_folder(a: PurePosixPath, b: PurePosixPath) -> bool:
+    return all(x == y for x, y in zip(reversed(a.parts), reversed(b.parts), strict=False))
+
+
+def _split_in(name: str) -> str:
+    splits = {match[0] for match in _SPLIT.finditer(name.lower())}
+    return splits.pop() if len(splits) == 1 else ""

@@ -1,0 +1,319 @@
+"""One prepared split: parsed questions in Parquet, and regions in float16 memory maps."""
+
+import dataclasses
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cache, cached_property, partial
+from pathlib import Path
+from typing import Any, Self
+from zipfile import BadZipFile
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+from numpy.typing import NDArray
+
+from smtvqa.core.errors import SKIP_ADVICE, InputError, first_few
+from smtvqa.core.files import read_json, short_hash, write_json
+from smtvqa.core.progress import say
+from smtvqa.core.schema import CLEVR_KIND, NOT_ONE_PICTURE, Example, Ints, Parses, Regions
+from smtvqa.data.copies import Listing, Thumbnails
+from smtvqa.data.inputs import Fetched, Input
+from smtvqa.data.questions import PARSE_COLUMNS, Questions, beside, parse_columns, question_table
+from smtvqa.data.store import RegionStore
+from smtvqa.datasets.layouts import rule_for
+from smtvqa.datasets.scoring import Rule
+from smtvqa.text.parser import parser_identity
+
+PREPARED_FORMAT = 1
+PICTURE_KEY = "picture_key"
+_LEFT_OUT, _THUMBNAILS = "left_out.parquet", "thumbnails.npz"
+
+
+@dataclass(frozen=True)
+class Provenance:
+    source: str  # for messages
+    fingerprint: str  # of the source's content
+    parser: str
+    extractor: str
+    kind: str = CLEVR_KIND
+
+
+@dataclass(frozen=True)
+class Split:
+    """Each question's `image_row` is its picture in `regions`, which may hold many more."""
+
+    provenance: Provenance
+    questions: pa.Table
+    regions: RegionStore
+    left_out: pa.Table | None = None  # the unusable questions, each with its `row` among all
+    read_as: Mapping[str, str] = field(default_factory=dict)  # known words in place of new ones
+    find_thumbnails: Callable[[], Thumbnails] = Thumbnails
+
+    @classmethod
+    def build(
+        cls,
+        examples: Sequence[Example],
+        regions: Mapping[str, Regions],
+        *,
+        source: str,
+        fingerprint: str,
+        extractor: str,
+    ) -> Self:
+        table = question_table(examples)
+        return cls.joined(
+            Provenance(source, fingerprint, parser_identity(), extractor),
+            beside(table, parse_columns(table)),
+            RegionStore.of(regions.values()),
+            {image: row for row, image in enumerate(regions)},
+        )
+
+    @classmethod
+    def joined(
+        cls,
+        provenance: Provenance,
+        parsed: pa.Table,
+        regions: RegionStore,
+        rows: Mapping[str, int],
+        left_out: pa.Table | None = None,
+    ) -> Self:
+        places = pc.index_in(parsed["image"], pa.array(list(rows), pa.string()))
+        image_rows = pa.array(list(rows.values()), pa.int32()).take(places)
+        return cls(provenance, parsed.append_column("image_row", image_rows), regions, left_out)
+
+    def save(self, folder: Path) -> None:
+        folder.mkdir(exist_ok=True)
+        new_rows = np.zeros(len(self.regions.starts), np.int32)
+        new_rows[self.pictures] = np.arange(len(self.pictures))
+        questions = self.questions.drop_columns("image_row")
+        questions = questions.append_column("image_row", pa.array(new_rows[self.image_rows]))
+        pq.write_table(questions, folder / "questions.parquet", compression="zstd")
+        if self.left_out is not None:
+            pq.write_table(self.left_out, folder / _LEFT_OUT, compression="zstd")
+        self.regions.save(folder, self.pictures)
+        if len(self.listing.thumbnails.keys):
+            np.savez(folder / _THUMBNAILS, **vars(self.listing.thumbnails))
+        about = {"format": PREPARED_FORMAT, **dataclasses.asdict(self.provenance)}
+        write_json(folder / "split.json", about)
+
+    @classmethod
+    def load(cls, folder: Path) -> Self:
+        about = read_json(folder / "split.json")
+        try:
+            if (found := about.pop("format")) != PREPARED_FORMAT:
+                raise InputError(
+                    f"{folder} has format {found}, not {PREPARED_FORMAT}: prepare again"
+                )
+            questions = pq.read_table(folder / "questions.parquet")
+            left_out = pq.read_table(folder / _LEFT_OUT) if (folder / _LEFT_OUT).exists() else None
+            find = partial(_stored_thumbnails, folder / _THUMBNAILS)
+            regions = RegionStore.load(folder)
+            return cls(Provenance(**about), questions, regions, left_out, find_thumbnails=find)
+        except (AttributeError, EOFError, KeyError, OSError, TypeError, ValueError) as error:
+            raise InputError(f"{folder}: the prepared data is damaged ({error})") from error
+
+    def __len__(self) -> int:
+        return self.questions.num_rows
+
+    @property
+    def rule(self) -> Rule:
+        return rule_for(self.provenance.kind, self.questions)
+
+    def words_among(self, wanted: Collection[str]) -> list[list[str]]:
+        """For each question, those of its words."""
+        found: list[list[str]] = [[] for _ in range(len(self))]
+        if wanted:
+            words = self.questions["words"].combine_chunks()
+            is_wanted = pc.is_in(words.flatten(), pa.array(list(wanted)))
+            rows = words.value_parent_indices().filter(is_wanted).to_pylist()
+            for row, word in zip(rows, words.flatten().filter(is_wanted).to_pylist(), strict=True):
+                found[row].append(word)
+        return found
+
+    def column(self, name: str) -> list[Any]:
+        return self.questions[name].to_pylist()
+
+    def take(self, rows: Ints | NDArray[np.bool_] | slice) -> Self:
+        places = np.arange(len(self))[rows]
+        return dataclasses.replace(self, questions=self.questions.take(places), left_out=None)
+
+    @property
+    def skipped(self) -> int:
+        return 0 if self.left_out is None else len(self.left_out)
+
+    @property
+    def kept_rows(self) -> Ints:
+        """Each question's row in `with_left_out`."""
+        lost = [] if self.left_out is None else self.left_out["row"].to_numpy()
+        return np.delete(np.arange(len(self) + self.skipped), lost)
+
+    def with_left_out(self) -> pa.Table:
+        """All of the source's questions, in its order."""
+        if self.left_out is None:
+            return self.questions
+        kept = self.questions.select(self.left_out.drop_columns("row").column_names)
+        both = pa.concat_tables(
+            [kept.append_column("row", pa.array(self.kept_rows)), self.left_out]
+        )
+        return both.sort_by("row").drop_columns("row")
+
+    def answered(self, skip: bool = False) -> Self:
+        """The split, once every question in it has an answer."""
+        is_blank = self.questions["answer"].is_null().to_numpy()
+        if skip and is_blank.any() and not is_blank.all():
+            everything = self.with_left_out()
+            lost = np.delete(np.arange(len(everything)), self.kept_rows[~is_blank])
+            left_out = everything.take(lost).append_column("row", pa.array(lost))
+            return dataclasses.replace(self.take(~is_blank), left_out=left_out)
+        if self.questions["answer"].null_count:
+            pairs = zip(self.column("id"), self.column("answer"), strict=True)
+            blank = [question for question, answer in pairs if answer is None]
+            raise InputError(
+                f"{self.provenance.source}: no answer for question {first_few(blank)}. "
+                f"{SKIP_ADVICE}"
+            )
+        return self
+
+    @cached_property
+    def image_rows(self) -> Ints:
+        return self.questions["image_row"].to_numpy()
+
+    @cached_property
+    def picture_keys(self) -> Ints:
+        """For each question, a hash of its picture's content."""
+        if PICTURE_KEY in self.questions.column_names:
+            return self.questions[PICTURE_KEY].to_numpy()
+        rows, places = np.unique(self.image_rows, return_inverse=True)
+        return np.array([self.regions.key(row, "") for row in rows], np.int64)[places]
+
+    @cached_property
+    def listing(self) -> Listing:
+        kind = self.provenance.kind
+        return Listing(self.questions, kind, self.picture_keys, self.find_thumbnails)
+
+    @property
+    def region_counts(self) -> Ints:
+        return np.diff(self.regions.starts)[self.image_rows]
+
+    @cached_property
+    def pictures(self) -> Ints:
+        """The rows of `regions` in use. By name, so that their order owes nothing to a cache."""
+        pairs = self.questions.group_by(["image", "image_row"]).aggregate([]).sort_by("image")
+        return np.array(list(dict.fromkeys(pairs["image_row"].to_pylist())))
+
+    @cached_property
+    def parses(self) -> Parses:
+        words, tags, heads = (self.questions[n].combine_chunks() for n in PARSE_COLUMNS.names)
+        lengths = words.value_lengths().to_numpy()
+        starts = np.concatenate([[0], np.cumsum(lengths)])
+        words, tags = words.flatten().dictionary_encode(), tags.flatten().dictionary_encode()
+        return Parses(
+            starts,
+            words.indices.to_numpy(),
+            tags.indices.to_numpy(),
+            heads.flatten().to_numpy() + np.repeat(starts[:-1], lengths),
+            [self.read_as.get(word, word) for word in words.dictionary.to_pylist()],
+            tags.dictionary.to_pylist(),
+        )
+
+
+def _stored_thumbnails(path: Path) -> Thumbnails:
+    if not path.exists():
+        return Thumbnails()
+    try:
+        with np.load(path) as arrays:
+            return Thumbnails(**arrays)
+    except (BadZipFile, EOFError, OSError, TypeError, ValueError) as error:
+        raise InputError(f"{path}: the prepared data is damaged ({error})") from error
+
+
+# Joins a split's questions to their regions, and names each question that cannot be used.
+
+
+class Unjoined:
+    """The quick checks come first, then the regions, and the parses last."""
+
+    def __init__(self, questions: Questions, regions: Input) -> None:
+        self.questions, self._regions = questions, regions
+        self.present = regions.has(questions.images)
+        self._thumbnails = cache(partial(regions.thumbnails, sorted(self.present)))
+        for path, version, images in questions.images_by_file():
+            regions.require_world(images, path, version)
+
+    def missing(self) -> list[str]:
+        origin, noun = self._regions.origin, self._regions.noun
+        lost = [image for image in self.questions.images if image not in self.present]
+        if len(lost) > 1 and not self.present:
+            label, origin = self.questions.files[0].path, origin.absolute()
+            advice = ". --images names their folder" if noun == "picture" else ""
+            return [f"{label}: {origin} has no {noun} for any question: {first_few(lost)}{advice}"]
+        return self._at_first_rows(
+            {it: NOT_ONE_PICTURE.get(it, f"{origin} has no {noun} for {it}") for it in lost}
+        )
+
+    def unanswered(self) -> list[str]:
+        rows = np.flatnonzero(self.questions.table["answer"].is_null().to_numpy())
+        return [f"{self.questions.where(row)}: the answer is blank" for row in rows.tolist()]
+
+    @property
+    def has_answers(self) -> bool:
+        return self.questions.table["answer"].null_count < len(self.questions.table)
+
+    def damaged(self, most: int | None = None) -> list[str]:
+        """With `most`, from a look at that many, without making their regions."""
+        if most is None:
+            return self._at_first_rows(self._fetched.damaged)
+        return self._at_first_rows(self._regions.damaged(sorted(self.present)[:most]))
+
+    @cached_property
+    def listing(self) -> Listing:
+        """Of the questions whose picture is there."""
+        keys = self._keys(self.questions.table)
+        table = self.questions.table.filter(keys.is_valid())
+        return Listing(table, self.questions.kind, keys.drop_null().to_numpy(), self._thumbnails)
+
+    def joined(self, extractor: str, only_answered: bool) -> Split:
+        questions, fetched = self.questions, self._fetched
+        is_kept = pc.is_in(questions.table["image"], pa.array(list(fetched.rows), pa.string()))
+        if only_answered:
+            is_kept = pc.and_(is_kept, questions.table["answer"].is_valid())
+        if not pc.any(is_kept).as_py():
+            raise InputError(f"{questions.label}: no question has a usable {self._regions.noun}")
+        table, left_out = questions.parsed(), None
+        if len(rows := np.flatnonzero(~is_kept.to_numpy())):
+            say(f"{questions.label}: leaving out {len(rows):,} of {len(table):,} questions")
+            left_out = table.take(rows).append_column("row", pa.array(rows))
+            table = table.filter(is_kept)
+        # Runs store the fingerprint, so it covers the content and nothing that a release changes.
+        fingerprint = short_hash(questions.digests, fetched.digest)
+        made = Provenance(
+            questions.label, fingerprint, parser_identity(), extractor, questions.kind
+        )
+        table = table.append_column(PICTURE_KEY, self._keys(table))
+        split = Split.joined(made, table, fetched.store, fetched.rows, left_out)
+        return replace(split, find_thumbnails=self._thumbnails)
+
+    def _keys(self, table: pa.Table) -> pa.ChunkedArray:
+        places = pc.index_in(table["image"], pa.array(list(self._identities), pa.string()))
+        return pa.array(list(self._identities.values()), pa.int64()).take(places)
+
+    @cached_property
+    def _identities(self) -> Mapping[str, int]:
+        return self._regions.identities(sorted(self.present))
+
+    @cached_property
+    def _fetched(self) -> Fetched:
+        return self._regions.fetch(sorted(self.present))
+
+    def _at_first_rows(self, causes: Mapping[str, str]) -> list[str]:
+        """Each image's cause, at the first question about it."""
+        images = self.questions.table["image"]
+        numbers = pc.index_in(images, pa.array(list(causes), pa.string())).fill_null(-1).to_numpy()
+        found = zip(*np.unique(numbers, return_index=True, return_counts=True), strict=True)
+        return [
+            f"{self.questions.where(row)}: {causes[images[row].as_py()]}"
+            + (f" ({count:,} questions)" if count > 1 else "")
+            for number, row, count in sorted(found, key=lambda it: it[1])
+            if number >= 0
+        ]

@@ -1,0 +1,123 @@
+"""How a source is to be read: what the model sees of it, and its tables' columns."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from os import PathLike, fspath
+from pathlib import Path
+from typing import Self
+
+from smtvqa.core.errors import InputError
+from smtvqa.core.progress import say
+from smtvqa.datasets.base import QuestionFile
+from smtvqa.datasets.layouts import has_questions, is_benchmark
+from smtvqa.datasets.tables.columns import Remembered
+from smtvqa.vision.choice import named_extractor, names_extractor
+from smtvqa.vision.extractor import FILE_PREFIX, SCENE, Extractor
+
+# What the model is to see: the options --features, --scenes and --images, read together.
+
+
+@dataclass(frozen=True)
+class InputSpec:
+    identity: str | None = None  # None leaves the choice to the run or to the prepared data
+    extractor: Extractor | None = None
+    feature_files: Path | None = None
+    scenes: Path | None = None
+    images: Path | None = None
+    skip_unusable: bool = False
+    is_resumed: bool = False  # then the run's fingerprint vouches for what is joined
+
+    @classmethod
+    def of(
+        cls,
+        features: str | PathLike[str] | None = None,
+        scenes: str | PathLike[str] | None = None,
+        images: str | PathLike[str] | None = None,
+        skip_unusable: bool = False,
+    ) -> Self:
+        name = fspath(features) if features else SCENE if scenes else None
+        if scenes and (images or name != SCENE):
+            raise InputError(
+                "--scenes gives true scenes, so it goes with no --images or other --features"
+            )
+        scene_file, folder = (Path(each) if each else None for each in (scenes, images))
+        inputs = cls(scenes=scene_file, images=folder, skip_unusable=skip_unusable)
+        if name is None:
+            return inputs
+        if names_extractor(name):
+            return inputs.through(named_extractor(name))
+        if name != SCENE and not Path(name).exists():
+            raise InputError(
+                f"--features {name}: no such file or folder. Give scene, clevr, hf:MODEL, "
+                "a detector's .safetensors, or feature files."
+            )
+        if images:
+            raise InputError(f"--features {name} reads no pictures. Drop it, or drop --images.")
+        if name == SCENE:
+            return replace(inputs, identity=SCENE)
+        return replace(
+            inputs, identity=FILE_PREFIX + Path(name).resolve().name, feature_files=Path(name)
+        )
+
+    def through(self, extractor: Extractor) -> Self:
+        return replace(self, identity=extractor.identity, extractor=extractor)
+
+    @property
+    def noun(self) -> str:
+        return "pictures" if self.extractor else "features" if self.feature_files else "scenes"
+
+
+# How a source was read for training. A run remembers it, and reads later tables alike.
+
+_KEPT_ROLES = ("question", "answer")  # a column that is added later must not take these over
+
+
+@dataclass(frozen=True)
+class Reading:
+    columns: Mapping[str, str] = field(default_factory=dict)  # as --column named them
+    found_columns: Mapping[str, str] = field(default_factory=dict)
+    split: str | None = None
+    val_split: str | None = None
+
+    def __post_init__(self) -> None:
+        names = [*self.columns.values(), *self.found_columns.values()]
+        if not all(isinstance(it, str) for it in (*names, self.split or "", self.val_split or "")):
+            raise TypeError("a column or a split whose name is no text")
+
+    def columns_for(self, source: Path, named: Mapping[str, str]) -> dict[str, str]:
+        """The `named` ones win. A table that lacks one of the others goes by the usual names."""
+        known = {
+            role: Remembered(name)
+            for role, name in {**self.found_columns, **self.columns}.items()
+            if not name or name not in named.values()
+        }
+        if known and not named and is_benchmark(source):
+            own = {role: name for role, name in self.columns.items() if name}
+            if not (own and source.is_file() and has_questions(source, own)):
+                return {}
+        return {**known, **named}
+
+    def after(self, files: Iterable[QuestionFile], named: Mapping[str, str]) -> Self:
+        """Once those tables are opened. Says what has come of each remembered column."""
+        tables = {it.path: it.columns for it in files if it.columns}
+        known = {r: n for r, n in self.found_columns.items() if n.casefold() != r} | {
+            **self.columns
+        }
+        for path, used in tables.items():
+            for role in sorted(known.keys() & used.keys() - named.keys()):
+                was = "as in training" if used[role] == known[role] else f"not {known[role]!r}"
+                say(f"{path}: the {role} is read from the column {used[role]!r}, {was}")
+        found = {role: {it.get(role, "") for it in tables.values()} for role in _KEPT_ROLES}
+        return replace(
+            self,
+            columns={**self.columns, **{role: name or "" for role, name in named.items()}},
+            found_columns={r: min(it) for r, it in found.items() if len(it) == 1 and min(it)},
+        )
+
+    def after_prepared(self, folder: Path, made: Self) -> Self:
+        """Prepared data cannot be read in another way."""
+        known = {**self.found_columns, **self.columns}
+        for role, name in made.found_columns.items():
+            if known.get(role, name) != name:
+                say(f"{folder}: the {role} was read from the column {name!r}, not {known[role]!r}")
+        return replace(made, columns={**self.columns, **made.columns})

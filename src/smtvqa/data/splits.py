@@ -1,0 +1,179 @@
+"""The policy on splits and leaks: what a run trains on, validates on, and has met before."""
+
+import dataclasses
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+import safetensors
+import safetensors.numpy
+from numpy.typing import NDArray
+
+from smtvqa.core.errors import InputError
+from smtvqa.core.files import content_key, write_file
+from smtvqa.core.progress import say
+from smtvqa.core.schema import TABLE, Ints
+from smtvqa.data.copies import Listing, Thumbnails
+from smtvqa.data.prepared import Split
+from smtvqa.data.source import Source
+
+# What a run was trained or validated on, by content, so that no score takes it for new.
+
+SEEN_FILES = OWN_FILE, INHERITED_FILE, VALIDATION_FILE = (
+    "seen.safetensors",
+    "seen-before.safetensors",
+    "seen-in-validation.safetensors",
+)
+
+
+def _none() -> Ints:
+    return np.zeros(0, np.int64)
+
+
+@dataclass(frozen=True)
+class TrainedOn:
+    """Only hashes are saved, for a run may be passed on. Thumbnails stay in the cache."""
+
+    pictures: Ints = field(default_factory=_none)
+    questions: Ints = field(default_factory=_none)  # only of tables, which people edit and copy
+    names: Ints = field(default_factory=_none)  # of the pictures
+    files: Ints = field(default_factory=_none)  # where the questions lay
+    thumbnails: Thumbnails = field(default_factory=Thumbnails)
+
+    def including(self, listed: Listing, files: Iterable[Path] = ()) -> Self:
+        return type(self)(
+            np.union1d(self.pictures, listed.picture_keys),
+            np.union1d(self.questions, _question_keys(listed, listed.picture_keys)),
+            np.union1d(self.names, _hashes(listed.identities)),
+            np.union1d(self.files, _hashes(files)),
+            self.thumbnails.union(listed.thumbnails),
+        )
+
+    def with_thumbnails_from(self, listings: Iterable[Listing]) -> Self:
+        """Where it has only the key of a picture, and that very file is among these."""
+        found = (it.thumbnails.among(self.pictures) for it in listings)
+        return replace(self, thumbnails=self.thumbnails.union(*found))
+
+    def has_picture(self, listed: Listing) -> NDArray[np.bool_]:
+        """For each question. A copy in another format or size counts."""
+        return np.isin(self._own_keys(listed), self.pictures)
+
+    def has_name(self, listed: Listing) -> NDArray[np.bool_]:
+        names = listed.questions["image"].combine_chunks().dictionary_encode()
+        return np.isin(_hashes(names.dictionary.to_pylist()), self.names)[names.indices.to_numpy()]
+
+    def has_any_file(self, files: Iterable[Path]) -> bool:
+        return bool(np.isin(_hashes(files), self.files).any())
+
+    def question_keys(self, listed: Listing) -> Ints:
+        """To look for among `questions`."""
+        return _question_keys(listed, self._own_keys(listed))
+
+    def save(self, path: Path) -> None:
+        arrays = {name: it for name, it in vars(self).items() if name != "thumbnails"}
+        write_file(path, safetensors.numpy.save(arrays))
+
+    @classmethod
+    def load(cls, path: Path) -> Self:
+        if not path.exists():  # a run can answer without it
+            return cls()
+        try:
+            arrays = safetensors.numpy.load_file(path)
+            return cls(**arrays, thumbnails=Thumbnails.cached(arrays["pictures"].tolist()))
+        except (KeyError, OSError, TypeError, ValueError, safetensors.SafetensorError) as error:
+            raise InputError(f"{path} is damaged ({error})") from error
+
+    def _own_keys(self, listed: Listing) -> Ints:
+        keys = listed.picture_keys
+        if not len(self.pictures) or not len(others := keys[~np.isin(keys, self.pictures)]):
+            return keys
+        known = self.with_thumbnails_from([listed]).thumbnails
+        return listed.thumbnails.among(others).traced_to(known, keys)
+
+
+def _question_keys(listed: Listing, picture_keys: Ints) -> Ints:
+    if listed.kind != TABLE:
+        return _none()
+    pairs = zip(picture_keys.tolist(), listed.questions["question"].to_pylist(), strict=True)
+    return _hashes(f"{key} {text.lower()}" for key, text in pairs)
+
+
+def _hashes(things: Iterable[object]) -> Ints:
+    return np.array([content_key(str(it).encode(errors="replace")) for it in things], np.int64)
+
+
+# Makes a validation split where a source has none. By picture, so that none is on both sides.
+
+VALIDATION_SHARE = 0.1
+
+
+def held_back(listed: Listing, before: TrainedOn, groups: Ints | None = None) -> NDArray[np.bool_]:
+    """For each question. The same for every seed, and none if there is only one picture.
+
+    Questions with one of the `groups` stay together: by default those about copies of a picture.
+    Pictures that were trained on `before` are held back only if there are no others.
+    """
+    groups = listed.thumbnails.grouped(listed.picture_keys) if groups is None else groups
+    named = listed.questions.select(["image"]).append_column("group", [groups])
+    in_order = named.group_by(["image", "group"]).aggregate([]).sort_by("image")["group"]
+    pictures = np.array(list(dict.fromkeys(in_order.to_pylist())), np.int64)
+    if len(pictures) < 2:
+        return np.zeros(len(groups), bool)
+    if len(new := pictures[~np.isin(pictures, groups[before.has_picture(listed)])]):
+        pictures = new
+    count = max(1, int(VALIDATION_SHARE * len(pictures)))
+    return np.isin(groups, pictures[np.random.default_rng(0).permutation(len(pictures))[:count]])
+
+
+# The two splits of a training run.
+
+
+def training_splits(
+    source: Source, chooses_features: bool, before: TrainedOn, validated: TrainedOn | None = None
+) -> tuple[Split, Split]:
+    """`before` is what the run that is being fine-tuned was trained on.
+
+    `validated` is what the run that is being resumed has noted of its validation split.
+    """
+    name, val_name = source.split_to_train(), source.split_to_validate()
+    if not name:
+        raise InputError(
+            f"{source.path} has no train split. Choose with --split: "
+            + ", ".join(source.split_names)
+        )
+    if name == val_name:
+        raise InputError(f"{name} cannot be both the training and the validation split")
+    if chooses_features:
+        source.choose_features(name)
+    splits = source.splits([name, *filter(None, [val_name])], answers="all")
+    if not splits[name].region_counts.any():
+        raise InputError(
+            f"{source.path}: {splits[name].provenance.extractor} finds no region in any "
+            "picture. For pictures unlike its own, train a new run with --features hf:MODEL."
+        )
+    whole = splits[name]
+    train, val = (whole, splits[val_name]) if val_name else _parted(whole, before, validated)
+    if train is val:
+        say("warning: one picture is too few to hold back, so validation repeats the training set")
+        return train, val
+    held = len(val.pictures)
+    if not val_name:
+        say(f"holding back {held:,} of {len(whole.pictures):,} images for validation")
+    is_shared = before.including(train.listing).has_picture(val.listing)
+    if shared := len(np.unique(val.image_rows[is_shared])):
+        say(f"warning: {shared:,} of the {held:,} validation pictures are also trained on")
+    return train, val
+
+
+def _parted(whole: Split, before: TrainedOn, validated: TrainedOn | None) -> tuple[Split, Split]:
+    if validated is None:
+        is_held = held_back(whole.listing, before)
+    elif len(validated.pictures):
+        is_held = np.isin(whole.picture_keys, validated.pictures)
+    else:  # a run without that note was parted before copies were looked for
+        exact = dataclasses.replace(whole.listing, find_thumbnails=Thumbnails)
+        is_held = held_back(exact, before, whole.image_rows)
+    is_parted = 0 < is_held.sum() < len(whole)
+    return (whole.take(~is_held), whole.take(is_held)) if is_parted else (whole, whole)

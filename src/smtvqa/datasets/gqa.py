@@ -1,0 +1,342 @@
+"""GQA: its folders, questions, scene graphs, measures and submissions."""
+
+import re
+import statistics
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from smtvqa.core.errors import InputError, refuse
+from smtvqa.core.schema import (
+    GQA,
+    MOST_REGIONS,
+    Example,
+    GraphObject,
+    Ints,
+    clean_question,
+    valid_text,
+)
+from smtvqa.datasets.base import (
+    Layout,
+    Notes,
+    QuestionFile,
+    SplitFiles,
+    converted,
+    first_existing,
+    folder_and_parent,
+    text_field,
+    visible_files,
+)
+from smtvqa.datasets.json_stream import json_stream, keyed_records
+from smtvqa.datasets.scoring import Breakdown, Rule, column
+from smtvqa.datasets.tables import find_columns
+from smtvqa.datasets.tables.columns import unprinted
+from smtvqa.datasets.tables.formats import is_parquet, parquet_header, parquet_rows
+
+# GQA's folder. Its downloads may be unpacked side by side, or each into a folder of its own.
+
+_FILE = re.compile(r"([a-z]+)_(balanced|all)_questions(_\d+)?")
+
+
+def of_files(paths: Sequence[Path]) -> Layout:
+    groups = defaultdict(list)
+    for path in paths:
+        groups[_split_name(path)].append(QuestionFile(path, GQA, _split_name(path)))
+    return Layout({name: replace(of_file(it[0].path), questions=it) for name, it in groups.items()})
+
+
+def of_file(path: Path) -> SplitFiles:
+    name = _split_name(path)
+    roots = folder_and_parent(path.parent if path.parent.name == "train_all_questions" else path)
+    return SplitFiles(
+        [QuestionFile(path, GQA, name)],
+        next(filter(None, (scenes_within(root, name) for root in roots)), None),
+        first_existing(root / it for root in roots for it in ("images", "allImages/images")),
+        first_existing(
+            root / it / f"{name.removesuffix('_all')}_choices.json"
+            for root in roots
+            for it in ("", "eval")
+        ),
+    )
+
+
+def scenes_within(folder: Path, split: str) -> Path | None:
+    names = (f"{split.removesuffix('_all')}_sceneGraphs.json", "sceneGraphs.json")
+    return first_existing(folder / it / name for name in names for it in ("", "sceneGraphs"))
+
+
+def _split_name(path: Path) -> str:
+    """The balanced questions, which the field uses, get the plain name."""
+    if match := _FILE.fullmatch(path.stem):
+        return f"{match[1]}_all" if match[2] == "all" and match[1] != "submission" else match[1]
+    return path.stem.removesuffix("_questions")
+
+
+# lmms-lab's GQA: `val_balanced_instructions/` has questions, and `..._images/` their pictures.
+
+_QUESTIONS, _PICTURES = "_instructions", "_images"
+
+
+def of_parquet_folder(folder: Path) -> Layout | None:
+    is_one_split = folder.resolve().name.endswith(_QUESTIONS)
+    groups = defaultdict(list)
+    for path in visible_files(folder, "*.parquet" if is_one_split else f"*{_QUESTIONS}/*.parquet"):
+        if is_parquet(path) and is_gqas_table(path):
+            groups[_parquet_split_name(path)].append(path)
+    return (
+        Layout({name: of_parquet_files(paths) for name, paths in groups.items()})
+        if groups
+        else None
+    )
+
+
+def of_parquet_files(paths: Sequence[Path]) -> SplitFiles:
+    folder = paths[0].absolute().parent
+    beside = folder.with_name(folder.name.removesuffix(_QUESTIONS) + _PICTURES)
+    files = [
+        QuestionFile(path, GQA, _parquet_split_name(path), columns=find_columns(path, {}))
+        for path in paths
+    ]
+    return SplitFiles(files, images=first_existing([beside]) or folder)
+
+
+def _parquet_split_name(path: Path) -> str:
+    """As for the official files: the balanced questions get the plain name."""
+    name = path.absolute().parent.name
+    if not name.endswith(_QUESTIONS):
+        return path.stem
+    return re.sub(r"_balanced$|(?<=^submission)_all$", "", name.removesuffix(_QUESTIONS))
+
+
+# GQA's question files, which are one object keyed by question id, or lmms-lab's Parquet.
+
+IMAGE_SUFFIX = ".jpg"
+_PLACE = "question "
+_COLUMNS = "id imageId question answer isBalanced types groups semantic entailed"
+_STEPS_THAT_ONLY_READ_OUT = ("exist", "query: name", "choose name")
+
+
+def is_gqas_table(path: Path) -> bool:
+    header = parquet_header(path, {})
+    is_marked = "isBalanced" in header or path.absolute().parent.name.endswith("_instructions")
+    return is_marked and {"id", "imageId", "question"} <= set(header) and "image" not in header
+
+
+def read(file: QuestionFile, notes: Notes) -> Iterator[Example]:
+    keyed = _keyed_rows(file.path) if is_parquet(file.path) else keyed_records(file.path)
+    records = ((_PLACE + id, record) for id, record in keyed)
+    return converted(records, file.path, partial(_example, set_name=file.set_name), notes.problems)
+
+
+def _keyed_rows(path: Path) -> Iterator[tuple[str, Any]]:
+    for _, row in parquet_rows(path, {name: name for name in _COLUMNS.split()}, []):
+        yield str(row["id"]), row
+
+
+def _example(record: dict[str, Any], place: str, set_name: str) -> Example:
+    question = clean_question(record["question"])
+    answer = None if record.get("answer") in (None, "") else text_field(record, "answer")
+    is_balanced = record.get("isBalanced", True)
+    if not isinstance(is_balanced, bool):
+        raise InputError("'isBalanced' must be true or false")
+    return Example(
+        id=valid_text(place.removeprefix(_PLACE)),
+        set_name=set_name,
+        image=text_field(record, "imageId") + IMAGE_SUFFIX,
+        question=question,
+        answer=answer,
+        place=place,
+        # Only balanced questions are scored, and they are a fourteenth of the full set.
+        facts={"balanced": is_balanced, **(_details(record) if is_balanced and answer else {})},
+    )
+
+
+def _details(record: dict[str, Any]) -> dict[str, Any]:
+    try:
+        types, group = record.get("types") or {}, (record.get("groups") or {}).get("global")
+        steps = [f"{it['operation']}: {it['argument']}" for it in record.get("semantic") or ()]
+        reasoning = [it for it in steps if not any(end in it for end in _STEPS_THAT_ONLY_READ_OUT)]
+        return {
+            **{
+                name: text_field(types, name)
+                for name in ("structural", "semantic", "detailed")
+                if name in types
+            },
+            "group": None if group is None else valid_text(str(group)),
+            "steps": len(reasoning) if steps else None,
+            "word_count": len(record["question"].split()),
+            "entailed": [valid_text(str(id)) for id in unprinted(record.get("entailed")) or ()],
+        }
+    except (AttributeError, TypeError) as error:
+        raise InputError("'types', 'groups', 'semantic' or 'entailed' is not as in GQA") from error
+
+
+# GQA's scene graphs, and the lists of valid and plausible answers that its scorer uses.
+
+
+def holds_graphs(path: Path) -> bool:
+    with json_stream(path) as stream:
+        first = next(stream.names(), None) if stream.peek() == "{" else None
+        return first is not None and stream.peek() == "{" and "objects" in stream.value()
+
+
+def read_graphs(path: Path) -> Iterator[tuple[str, list[GraphObject]]]:
+    """Each picture's name and objects."""
+
+    def named_graph(record: dict[str, Any], place: str) -> tuple[str, list[GraphObject]]:
+        return place.removeprefix("image ") + IMAGE_SUFFIX, to_graph(record)
+
+    problems: list[str] = []
+    records = ((f"image {id}", record) for id, record in keyed_records(path))
+    yield from converted(records, path, named_graph, problems)
+    refuse(problems)
+
+
+def to_graph(record: dict[str, Any]) -> list[GraphObject]:
+    objects, size = record["objects"], [record["width"], record["height"]]
+    if not all(type(side) in (int, float) and side > 0 for side in size):
+        raise InputError("'width' and 'height' must be numbers above 0")
+    if not isinstance(objects, dict) or len(objects) > MOST_REGIONS:
+        raise InputError(f"'objects' must be a JSON object with at most {MOST_REGIONS:,} members")
+    graph = []
+    for id, it in objects.items():
+        try:
+            graph.append(_object(it, objects, size))
+        except (AttributeError, KeyError, TypeError, ValueError) as error:
+            raise InputError(f"object {id} is not as in GQA ({error!r})") from error
+    return graph
+
+
+def read_choices(path: Path) -> Iterator[tuple[str, list[str], list[str]]]:
+    """Each question's id, valid answers and plausible answers."""
+
+    def choices(record: dict[str, Any], place: str) -> tuple[str, list[str], list[str]]:
+        if not (isinstance(record["valid"], list) and isinstance(record["plausible"], list)):
+            raise InputError("'valid' and 'plausible' must be lists")
+        return place.removeprefix("question "), record["valid"], record["plausible"]
+
+    problems: list[str] = []
+    records = ((f"question {id}", record) for id, record in keyed_records(path))
+    yield from converted(records, path, choices, problems)
+    refuse(problems)
+
+
+def _object(record: dict[str, Any], objects: dict[str, Any], size: list[float]) -> GraphObject:
+    x, y, width, height = (float(record[key]) for key in "xywh")
+    box_4 = np.asarray_chkfinite([x, y, x + width, y + height]) / (size * 2)
+    relations = record.get("relations") or ()
+    return GraphObject(
+        text_field(record, "name"),
+        [str(attribute) for attribute in record.get("attributes") or ()],
+        [
+            (text_field(it, "name"), str(objects.get(str(it["object"]), {}).get("name", "")))
+            for it in (relations.values() if isinstance(relations, dict) else relations)
+        ],
+        box_4.clip(0, 1),
+    )
+
+
+# GQA's official measures (Hudson and Manning), all but grounding.
+
+_WHAT_THINGS_HAVE_IN_COMMON = ["color", "material", "shape"]
+
+
+class GqaRule(Rule):
+    name = "GQA's rule: exact match on balanced questions"
+
+    def scored(self, questions: pa.Table) -> Ints:
+        return np.flatnonzero(questions["balanced"].to_numpy())
+
+    def breakdown(self, questions: pa.Table) -> Breakdown:
+        structural = column(questions, "structural")
+        lengths = {
+            label: [None if n is None else str(n) for n in column(questions, name)]
+            for label, name in (("steps", "steps"), ("words", "word_count"))
+        }
+        return Breakdown(
+            [kind and ("open" if kind == "query" else "binary") for kind in structural],
+            {"structural": structural, "semantic": column(questions, "semantic"), **lengths},
+        )
+
+    def measures(self, questions: pa.Table, given: Sequence[str | None]) -> dict[str, float]:
+        rows = self.scored(questions)
+        balanced = questions.take(rows)
+        found = {
+            "distribution": _distribution(balanced, [given[row] for row in rows]),
+            "consistency": _consistency(questions, balanced, given),
+        }
+        return {name: value for name, value in found.items() if value is not None}
+
+
+def choice_measures(
+    balanced: pa.Table,
+    given: Sequence[str | None],
+    choices: Iterable[tuple[str, list[str], list[str]]],
+) -> dict[str, float]:
+    """Validity and plausibility, if `choices` has every question."""
+    pairs = zip(given, column(balanced, "detailed"), strict=True)
+    waiting = dict(zip(column(balanced, "id"), pairs, strict=True))
+    hits = Counter({"validity": 0, "plausibility": 0})
+    for id, *allowed in choices:
+        if id in waiting:
+            answer, kind = waiting.pop(id)
+            for name, own in zip(("validity", "plausibility"), allowed, strict=True):
+                hits[name] += answer in (
+                    _WHAT_THINGS_HAVE_IN_COMMON if "Common" in (kind or "") else own
+                )
+    return {} if waiting else {name: 100 * count / len(balanced) for name, count in hits.items()}
+
+
+def _distribution(balanced: pa.Table, given: Sequence[str | None]) -> float | None:
+    """Chi-square between true and given answers in each group, weighted by its size, over 100."""
+    true: dict[str, Counter[str]] = defaultdict(Counter)
+    ours: dict[str, Counter[str | None]] = defaultdict(Counter)
+    for group, truth, answer in zip(
+        column(balanced, "group"), column(balanced, "answer"), given, strict=True
+    ):
+        if group is not None:
+            true[group][truth] += 1
+            ours[group][answer] += 1
+    if not true:
+        return None
+    squares = [
+        sum((ours[group][answer] - count) ** 2 / count for answer, count in counts.items())
+        for group, counts in true.items()
+    ]
+    return statistics.fmean(squares, [counts.total() for counts in true.values()]) / 100
+
+
+def _consistency(
+    questions: pa.Table, balanced: pa.Table, given: Sequence[str | None]
+) -> float | None:
+    """The accuracy on what the rightly answered questions entail. It needs all of those."""
+    triples = zip(column(questions, "id"), column(questions, "answer"), given, strict=True)
+    is_right = {id: answer == truth for id, truth, answer in triples if answer is not None}
+    shares = []
+    for id, entailed in zip(column(balanced, "id"), column(balanced, "entailed"), strict=True):
+        others = [other for other in entailed or () if other != id]
+        if not all(other in is_right for other in others):
+            return None
+        if others and is_right.get(id):
+            shares.append(statistics.fmean(is_right[other] for other in others))
+    return 100 * statistics.fmean(shares) if shares else None
+
+
+# GQA's submissions, which are a JSON list.
+
+
+def submission_entry(id: str, answer: str) -> dict[str, Any]:
+    return {"questionId": id, "prediction": answer}
+
+
+def submitted(entry: dict[str, Any]) -> tuple[str, Any]:
+    """The question's id and its answer."""
+    if not isinstance(entry["questionId"], str):
+        raise InputError("'questionId' must be text, or its leading zeros are lost")
+    return entry["questionId"], entry["prediction"]

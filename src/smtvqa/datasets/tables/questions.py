@@ -1,0 +1,323 @@
+"""A user's table as a data set: its questions, its scenes and its scoring rules."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from functools import cache, lru_cache, partial
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from smtvqa.core.errors import InputError, refuse
+from smtvqa.core.schema import (
+    MAX_ANSWER_CHARACTERS,
+    NO_PICTURE,
+    PICTURE_SUFFIX,
+    SEVERAL_PICTURES,
+    USUAL_SPLITS,
+    VQA_ANSWERS,
+    Example,
+    Scene,
+    clean_question,
+)
+from smtvqa.datasets.base import Notes, QuestionFile, converted
+from smtvqa.datasets.clevr import lacks_positions, to_scene, with_positions_in_order
+from smtvqa.datasets.scoring import (
+    Breakdown,
+    Rule,
+    SoftTargets,
+    answer_key,
+    column,
+    question_type,
+    whole_number,
+)
+from smtvqa.datasets.tables import read_rows
+from smtvqa.datasets.tables.columns import items_of, text_of, unprinted
+from smtvqa.datasets.tables.pictures import holds_picture, pictures_in, stored
+from smtvqa.datasets.vqa import VqaRule, agreement, normalised
+
+# The questions in a user's table.
+
+_URL = re.compile(r"(https?|s3|gs|ftp)://|data:", re.IGNORECASE)
+_ANSWER_KEYS = ("answer", "text", "label", "value")  # of a record in a list of answers
+
+
+def read_table(file: QuestionFile, notes: Notes) -> Iterator[Example]:
+    convert = partial(_examples, file, cache(partial(_pictures_by_index, file)))
+    for examples in converted(rows_of(file, notes), file.path, convert, notes.problems):
+        yield from examples
+
+
+def rows_of(file: QuestionFile, notes: Notes) -> Iterator[tuple[str, Any]]:
+    columns = {**file.columns, "index": "index"}
+    if file.columns.get("answer") == "multiple_choice_answer":  # VQA's own columns
+        columns |= {"references": "answers", "answer_type": "answer_type"}
+    rows = read_rows(file.path, columns, notes.problems)
+    return rows if file.part is None else (it for it in rows if _split_of(it[1]) == file.part)
+
+
+def split_places(file: QuestionFile) -> dict[str, str]:
+    """Each value of the table's split column, with the first row that has it."""
+    places: dict[str, str] = {}
+    for place, row in read_rows(file.path, file.columns, []) if "split" in file.columns else ():
+        places.setdefault(_split_of(row), place)
+    return places
+
+
+def image_of(row: dict[str, Any], path: Path) -> str:
+    if len(pictures := pictures_in(row["image"])) != 1:
+        return SEVERAL_PICTURES if pictures else NO_PICTURE
+    if isinstance(pictures[0], bytes):
+        return str(stored(pictures[0]))
+    return _name(text_of(pictures[0], "image"), path)
+
+
+@lru_cache(1024)  # a picture's questions usually follow each other
+def _name(text: str, path: Path) -> str:
+    if not (name := whole_number(text)):
+        raise InputError("the image is blank")
+    if _URL.match(name):
+        raise InputError(f"the image {name[:80]!r} is a URL. Download it, and name the file")
+    relative = PurePosixPath(name.replace("\\", "/"))
+    if path.stem == "metadata" and (relative.is_absolute() or ".." in relative.parts):
+        raise InputError(f"the image {name!r} leaves the folder, which an imagefolder forbids")
+    return str(relative)
+
+
+def _examples(
+    file: QuestionFile, by_index: Callable[[], dict[str, str]], row: dict[str, Any], place: str
+) -> list[Example]:
+    turns, answer = items_of(unprinted(row["question"])), unprinted(row.get("answer"))
+    asked = [(row["question"], answer)] if turns is None else exchanges(turns, answer)
+    # Sets of conversations mix in some without a picture.
+    image = NO_PICTURE if turns and row["image"] is None else image_of(row, file.path)
+    id = whole_number(text_of(row.get("id"), "id"))
+    if row["index"] is not None and not PICTURE_SUFFIX.search(image) and by_index():
+        image, id = by_index().get(image, image), id or str(row["index"])
+    examples = []
+    for number, (question, cell) in enumerate(asked, 1):
+        if not (question := text_of(question, "question")):
+            raise InputError("the question is blank")
+        answer, facts = _answer(cell, row.get("references"))
+        examples.append(
+            Example(
+                id=f"{id}-{number}" if id and len(asked) > 1 else id,
+                set_name=text_of(row.get("set"), "set") or file.set_name,
+                image=image,
+                question=clean_question(question),
+                answer=answer,
+                place=f"{place}, question {number}" if len(asked) > 1 else place,
+                facts=facts
+                | {name: text_of(row.get(name), name) or None for name in ("type", "answer_type")},
+            )
+        )
+    return examples
+
+
+def _pictures_by_index(file: QuestionFile) -> dict[str, str]:
+    """VLMEvalKit stores a picture once. Other rows have its row's index in its place."""
+    found = {}
+    for _, row in read_rows(file.path, {**file.columns, "index": "index"}, []):
+        if isinstance(row, dict) and isinstance(row["image"], str) and holds_picture(row["image"]):
+            with suppress(InputError):  # it is reported with its row
+                found[str(row["index"])] = image_of(row, file.path)
+    return found
+
+
+def _answer(cell: Any, vqa_cell: Any) -> tuple[str | None, dict[str, Any]]:
+    """The commonest of a question's answers, and all of them if there are several."""
+    own, vqas = _answers(cell), _answers(vqa_cell) if vqa_cell else []
+    answer = next(filter(None, own), None)
+    if len(own) > 1 and answer:
+        counts = Counter(answer_key(it) for it in own if it)
+        answer = max(filter(None, own), key=lambda it: counts[answer_key(it)])
+    if answer and (key := answer_key(answer)) in ("yes", "no"):
+        answer = key
+    several = vqas if len(vqas) > 1 else own if len(own) > 1 else None
+    return answer, {"references": several, "is_vqa": len(vqas) >= VQA_ANSWERS}
+
+
+def _answers(cell: Any) -> list[str]:
+    cell = unprinted(cell)
+    is_mapping = isinstance(cell, dict) and "answer" not in cell
+    if is_mapping and all(type(it) in (int, float) for it in cell.values()):
+        cell = max(cell, key=cell.__getitem__, default=None)  # LXMERT's label: answer to score
+    items = items_of(cell)
+    return [] if cell is None else list(map(_one_answer, [cell] if items is None else items))
+
+
+def _one_answer(item: Any) -> str:
+    if isinstance(item, dict):
+        item = next((item[key] for key in _ANSWER_KEYS if key in item), item)
+    text = " ".join(text_of(item, "answer").split())
+    if len(text) > MAX_ANSWER_CHARACTERS:
+        raise InputError(
+            f"the answer has {len(text):,} characters; the limit is {MAX_ANSWER_CHARACTERS:,}"
+        )
+    return text
+
+
+def _split_of(row: Any) -> str:
+    cell = row.get("split") if isinstance(row, dict) else None
+    name = "" if cell is None else str(cell).strip().lower()
+    return USUAL_SPLITS.get(name, name)
+
+
+# Cells with several questions about one picture, as in LLaVA's and the_cauldron's files.
+
+_ASKING, _REPLYING = ("human", "user"), ("gpt", "assistant", "model")
+_PAIRS = (("user", "assistant"), ("question", "answer"), ("question", "answers"))
+_PICTURE_TOKEN = re.compile(r"</?image[ _]?\d*>|<img>.*?</img>")
+# A last line that tells a language model to be brief is no part of the question.
+_CALL_FOR_BREVITY = re.compile(
+    r"(?<=[?.])\s*(\n|(?=Answer the question))"
+    r"(?=.*\b(answer|response|reply|keep it|be (brief|succinct|concise))\b)"
+    r".*\b(brief|brevity|short|concise|succinct|terse|compact|quick|single word)[^?\n]*$",
+    re.IGNORECASE,
+)
+
+
+def exchanges(turns: list[Any], answers: Any) -> list[tuple[str, Any]]:
+    """Each question with its answer. `answers` is the row's own cell, for turns without one."""
+    found: list[tuple[Any, Any]] = []
+    for turn in turns:
+        if not isinstance(turn, dict):
+            found.append((turn, None))
+        elif pair := next((it for it in _PAIRS if turn.keys() >= set(it)), None):
+            found.append((turn[pair[0]], turn[pair[1]]))
+        elif (speaker := str(turn.get("from") or turn.get("role")).lower()) in _ASKING:
+            found.append((_said(turn), None))
+        elif speaker in _REPLYING and found and found[-1][1] is None:
+            found[-1] = (found[-1][0], _said(turn))
+        elif speaker in _REPLYING:
+            raise InputError("a reply in the conversation follows no question")
+        elif speaker != "system":
+            raise InputError(
+                "each turn of a conversation needs 'from' or 'role' as human, user, gpt or "
+                "assistant, or both 'user' and 'assistant'"
+            )
+    if not found:
+        raise InputError("the question is blank")
+    if answers not in (None, "") and all(answer is None for _, answer in found):
+        listed = items_of(answers) or []
+        if len(listed) != len(found) > 1:
+            raise InputError(f"its {len(found)} questions need a list of as many answers")
+        own = listed if len(found) > 1 else [answers]
+        found = [(question, it) for (question, _), it in zip(found, own, strict=True)]
+    return [(_question(question), answer) for question, answer in found]
+
+
+def _said(turn: dict[str, Any]) -> Any:
+    said = turn.get("value", turn.get("content"))
+    if isinstance(said, list) and all(isinstance(it, dict) for it in said):  # text and pictures
+        return "\n".join(text_of(it.get("text"), "question") for it in said).strip()
+    return said
+
+
+def _question(said: Any) -> str:
+    return _CALL_FOR_BREVITY.sub("", _PICTURE_TOKEN.sub("", text_of(said, "question")).strip())
+
+
+# CLEVR's scenes, where a table has one in each row.
+
+
+def read_table_scenes(files: Sequence[QuestionFile]) -> tuple[dict[str, Scene], int]:
+    """The scenes by image, and how many of them have no positions of their own."""
+    scenes: dict[str, Scene] = {}
+    without_positions = set()
+
+    def add(path: Path, row: dict[str, Any], _: str) -> None:
+        image, record = image_of(row, path), row["scene"]
+        if not isinstance(record, dict):
+            raise InputError("the scene must be a JSON object")
+        if lacks_positions(record):
+            record = with_positions_in_order(record)
+            without_positions.add(image)
+        if scenes.setdefault(image, scene := to_scene(record, image)) != scene:
+            raise InputError(f"an earlier row has another scene for {image}")
+
+    problems: list[str] = []
+    for file in files:
+        rows = read_rows(file.path, file.columns, problems)
+        list(converted(rows, file.path, partial(add, file.path), problems))
+    refuse(problems)
+    return scenes, len(without_positions)
+
+
+# How the answers in a user's table are scored.
+
+
+class TableRule(Rule):
+    name = "exact match, in any spelling"
+
+    def key(self, answer: str) -> str:
+        return answer_key(answer)
+
+    def breakdown(self, questions: pa.Table) -> Breakdown:
+        pairs = zip(column(questions, "type"), column(questions, "answer"), strict=True)
+        return Breakdown([own or question_type(None, self.key(answer)) for own, answer in pairs])
+
+
+class SeveralAnswersRule(TableRule):
+    """VQA's rule gives no full marks unless four agree, so it does not suit a short list."""
+
+    name = "VQA's rule for ten answers, and by share of the commonest for fewer"
+
+    def answers_in(self, questions: pa.Table) -> pa.ChunkedArray:
+        others = pc.list_flatten(questions["references"])
+        return pa.chunked_array(
+            [*questions["answer"].chunks, *others.filter(pc.not_equal(others, "")).chunks],
+            pa.string(),
+        )
+
+    def marks(self, questions: pa.Table, given: Sequence[str | None]) -> Sequence[float]:
+        pairs = zip(given, _references(questions), strict=True)
+        return [0.0 if it is None else _earnings(own).get(_form(it, own), 0.0) for it, own in pairs]
+
+    def soft_targets(self, questions: pa.Table, answers: Sequence[str]) -> SoftTargets:
+        by_key, by_vqa_form = defaultdict(list), defaultdict(list)
+        for number, answer in enumerate(answers):
+            by_key[answer_key(answer)].append(number)
+            by_vqa_form[_vqa_form(answer)].append(number)
+        return SoftTargets.of(
+            [
+                (number, mark)
+                for form, mark in _earnings(own).items()
+                for number in (by_vqa_form if _are_many(own) else by_key).get(form, ())
+            ]
+            for own in _references(questions)
+        )
+
+
+class VqaTableRule(VqaRule):
+    """For VQA itself, saved as a table."""
+
+    def breakdown(self, questions: pa.Table) -> Breakdown:
+        return Breakdown(column(questions, "answer_type"), {"question": column(questions, "type")})
+
+
+def _references(questions: pa.Table) -> list[list[str]]:
+    pairs = zip(column(questions, "references"), column(questions, "answer"), strict=True)
+    return [several or [one] for several, one in pairs]
+
+
+def _earnings(references: Sequence[str]) -> dict[str, float]:
+    counts = Counter(_form(it, references) for it in references if it)
+    if _are_many(references):
+        return {form: agreement(count, len(references)) for form, count in counts.items()}
+    return {form: count / max(counts.values()) for form, count in counts.items()}
+
+
+def _are_many(references: Sequence[str]) -> bool:
+    return len(references) >= VQA_ANSWERS
+
+
+def _form(answer: str, references: Sequence[str]) -> str:
+    return _vqa_form(answer) if _are_many(references) else answer_key(answer)
+
+
+def _vqa_form(answer: str) -> str:
+    return normalised(key := answer_key(answer)) or key  # VQA deletes the answer "a"

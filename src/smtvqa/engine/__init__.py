@@ -1,1 +1,0 @@
-"""Training, run folders and scoring."""

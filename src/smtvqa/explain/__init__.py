@@ -1,0 +1,1 @@
+"""An answer with its steps: as data, as text and as HTML."""

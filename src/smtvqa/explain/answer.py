@@ -1,0 +1,46 @@
+"""An answer, and what the model computed on the way to it, as plain data."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+
+@dataclass(frozen=True)
+class SeenObject:
+    box: tuple[float, ...]  # x1, y1, x2, y2 as shares of the upright picture
+    attributes: dict[str, str]  # none from generic features
+
+
+@dataclass(frozen=True)
+class AnswerStep:
+    phrase: str
+    modules: dict[str, float]  # each module's weight
+    move: str | None  # these two only from smt-sets
+    objects: list[float] | None  # each object's chance of being in the set after the step
+
+
+@dataclass(frozen=True)
+class Answer:
+    answer: str | None  # None when the run declines
+    confidence: float  # the model's probability for it
+    unknown_words: list[str]  # training never had them, so the answer may ignore them
+    steps: list[AnswerStep]  # empty for a model without modules
+    objects: list[SeenObject]
+    reason: str | None = None  # why it declined
+    read_as: dict[str, str] = field(default_factory=dict)  # with embeddings, new words' stand-ins
+
+
+class Word(NamedTuple):
+    text: str  # as typed, with the space before it
+    tag: str  # from the parser
+    head: int
+
+
+@dataclass(frozen=True)
+class Ending:
+    """How smt-sets went from its sets to the answer."""
+
+    statement: str  # count, count or name, describes, holds or fails
+    test: str  # the one with the most weight
+    objects: list[float]
+    other_objects: list[float] | None  # what a comparison holds them against
+    merges: bool = False  # a set still waited, and `objects` has it merged in

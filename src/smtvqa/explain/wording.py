@@ -1,0 +1,78 @@
+"""The model's choices in plain words, for pages and the terminal alike."""
+
+from collections.abc import Mapping, Sequence
+
+from smtvqa.core.errors import first_few
+from smtvqa.explain.answer import Answer, Ending, Word
+
+IN_A_SET, NOTABLE_WEIGHT = 0.5, 0.1
+_MOST_NAMED = 2
+MODULES = {
+    "filter": "keeps the objects that fit the phrase",
+    "skip": "leaves the set as it is",
+    "relate": "goes to what lies in the phrase's direction",
+    "match": "goes to the others that are alike in this",
+}
+MOVES = {
+    "and": "First puts the set aside, to intersect or compare, and starts anew",
+    "or": "First puts the set aside, to unite or compare, and starts anew",
+    "close": "Then merges in any set that was put aside",
+}
+INPUTS = {
+    "scene": "The model saw the true scene, not pixels.",
+    "pixels": "The model saw regions found in the picture.",
+    "features": "The model saw regions from a feature file.",
+}
+_TESTS = {
+    "exists": "is there any selected object",
+    "as many": "are there as many selected objects as were put aside",
+    "fewer": "are there fewer selected objects than were put aside",
+    "more": "are there more selected objects than were put aside",
+    "alike": "is the selected object like the one put aside",
+}
+_STATEMENTS = {
+    "count": "Counts the selected objects.",
+    "count or name": "Counts the selected objects, or reads a number off one.",
+    "describes": "Describes the selected object.",
+}
+
+
+def chosen_modules(weights: Mapping[str, float]) -> dict[str, float]:
+    """The heaviest, and any other of note."""
+    first, *others = sorted(weights, key=weights.__getitem__, reverse=True)
+    return {
+        it: weights[it] for it in (first, *(it for it in others if weights[it] >= NOTABLE_WEIGHT))
+    }
+
+
+def phrase_of(words: Sequence[Word], places: Sequence[int]) -> str:
+    texts = (words[n].text if n - 1 in places else f" {words[n].text.strip()}" for n in places)
+    return "".join(texts).strip()
+
+
+def selection(it: Answer, chances: Sequence[float]) -> str:
+    chosen = [thing for thing, p in zip(it.objects, chances, strict=True) if p >= IN_A_SET]
+    names = [" ".join(thing.attributes.values()) for thing in chosen]
+    if not chosen:
+        faint = max(chances, default=0)
+        return f"none above {faint:.0%}" if faint >= NOTABLE_WEIGHT else "nothing"
+    if len(chosen) == len(chances) > 1:
+        return f"all {len(chosen)}"
+    if len(chosen) <= _MOST_NAMED and all(names):
+        return " and ".join(names)
+    return f"{len(chosen)} of {len(chances)}"
+
+
+def ending_of(ending: Ending) -> str:
+    merging = "Merges in what was put aside. " if ending.merges else ""
+    return merging + (_STATEMENTS.get(ending.statement) or f"Tests: {_TESTS[ending.test]}?")
+
+
+def notes_on(it: Answer) -> list[str]:
+    notes = [f"It reads {new!r} as {known!r}." for new, known in it.read_as.items()]
+    if it.unknown_words and it.answer is not None:
+        words = first_few([repr(word) for word in dict.fromkeys(it.unknown_words)])
+        notes.append(f"It was not trained on {words}, so the answer may take no account of that.")
+    if not it.objects and it.answer is not None:
+        notes.append("It finds no object in the picture.")
+    return notes

@@ -1,0 +1,1 @@
+"""From a trained run to its answers and scores."""

@@ -1,0 +1,252 @@
+"""`evaluate` and `compare`: the scores of one run or several on a source."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from os import PathLike
+
+import numpy as np
+import pyarrow as pa
+
+from smtvqa.core import distributed
+from smtvqa.core.errors import InputError, counted
+from smtvqa.core.progress import say
+from smtvqa.data.prepared import Split
+from smtvqa.data.source import Source
+from smtvqa.data.spec import InputSpec
+from smtvqa.datasets.scoring import Score, Scores, Spread
+from smtvqa.inference.answering import adjusted, answers_to, warn_before_answering
+from smtvqa.inference.forward import BATCH_SIZE
+from smtvqa.inference.submission import scores_on
+from smtvqa.runs.compatibility import Asked, asked_split, source_for
+from smtvqa.runs.run import Run
+from smtvqa.vision.extractor import digest, input_kind
+
+
+@dataclass(frozen=True)
+class Evaluation(Scores):
+    coverage: float  # the best accuracy that the run's list of answers allows
+    with_unknown_words: float  # the percentage of questions with a word that training never had
+    on_trained_pictures: int  # questions about a picture that the run was trained on
+    unseen_pictures: Score | None  # the other questions alone, where there are both kinds
+    chose_checkpoint: int | None  # questions about a picture that did. None if the run cannot tell
+    skipped: int  # left out of the total, with `skip_unusable`
+    input: str
+    extractor: str
+
+    @property
+    def caveats(self) -> list[str]:
+        """What has to stand beside the figure, wherever that is printed."""
+        notes = []
+        if self.on_trained_pictures:
+            notes.append(f"About pictures that it was trained on: {self.on_trained_pictures:,}.")
+        if unseen := self.unseen_pictures:
+            notes.append(
+                f"On unseen pictures alone: {unseen.accuracy:.1f}% of "
+                f"{counted(unseen.total, 'question')}."
+            )
+        if self.chose_checkpoint is None:
+            notes.append("Some of these pictures may have chosen the checkpoint.")
+        elif self.chose_checkpoint:
+            notes.append(
+                f"About validation pictures, which chose the checkpoint: {self.chose_checkpoint:,}."
+                " That flatters the figure."
+            )
+        return notes
+
+
+@dataclass(frozen=True)
+class ScoredRun:
+    """An evaluation, with the questions and the answers behind it."""
+
+    run: Run
+    source: Source
+    within: str  # the source's split that `data` is, or is part of
+    data: Split
+    answers: list[str | None]
+    confidences: list[float]
+    evaluation: Evaluation
+
+
+def evaluate(
+    run: str | PathLike[str],
+    source: str | PathLike[str],
+    *,
+    scenes: str | PathLike[str] | None = None,
+    images: str | PathLike[str] | None = None,
+    features: str | PathLike[str] | None = None,
+    columns: Mapping[str, str] | None = None,
+    skip_unusable: bool = False,
+    split: str | None = None,
+    embeddings: str | PathLike[str] | None = None,
+    guess: bool = False,
+    checkpoint: str = "best",
+    batch_size: int = BATCH_SIZE,
+) -> Evaluation:
+    """By the rule of the source's benchmark. For a CLOSURE folder, the mean of the tests."""
+    opened = adjusted(Run.named(run), embeddings, guess)
+    found = source_for(
+        opened, source, InputSpec.of(features, scenes, images, skip_unusable), columns
+    )
+    return score_run(opened, found, split, checkpoint, batch_size).evaluation
+
+
+def score_run(
+    run: Run,
+    source: Source,
+    split: str | None,
+    checkpoint: str = "best",
+    batch_size: int = BATCH_SIZE,
+) -> ScoredRun:
+    warn_before_answering(run, source)
+    with distributed.main_first():
+        asked = asked_split(run, source, split)
+    name, data = asked.name, asked.data
+    if seen := int(asked.is_trained.sum()):
+        say(f"warning: {seen:,} of {len(data):,} questions are about pictures that were trained on")
+    answers = answers_to(run, data, checkpoint, batch_size)
+    scores = scores_on(source, name, data.questions, data.provenance.kind, answers["answer"])
+    scored = data.questions.take(data.rule.scored(data.questions))
+    evaluation = Evaluation(
+        **vars(scores),
+        coverage=data.rule.soft_targets(scored, run.vocabulary.answers).ceiling,
+        with_unknown_words=100 * sum(map(bool, answers["unknown_words"])) / len(data),
+        on_trained_pictures=seen,
+        unseen_pictures=unseen_score(asked, answers["answer"], source.is_closure),
+        chose_checkpoint=asked.validated_questions if checkpoint == "best" else 0,
+        skipped=data.skipped,
+        input=input_kind(data.provenance.extractor),
+        extractor=data.provenance.extractor,
+    )
+    given, confidences = answers["answer"], answers["confidence"]
+    return ScoredRun(run, source, asked.within, data, given, confidences, evaluation)
+
+
+def unseen_score(asked: Asked, given: Sequence[str | None], is_mean_of_sets: bool) -> Score | None:
+    rows, rule = np.flatnonzero(~asked.is_trained), asked.data.rule
+    if not asked.is_trained.any() or not len(
+        rule.scored(unseen := asked.data.questions.take(rows))
+    ):
+        return None
+    scores = Scores.of_answers(
+        rule,
+        unseen,
+        [given[n] for n in rows.tolist()],
+        label="",
+        split="",
+        is_mean_of_sets=is_mean_of_sets,
+    )
+    return Score(scores.accuracy, scores.correct, scores.total, scores.interval)
+
+
+def require_same_questions(first: ScoredRun, other: ScoredRun) -> None:
+    ids = (it.data.questions.select(["set", "id"]) for it in (first, other))
+    if first.evaluation.split != other.evaluation.split or not pa.Table.equals(*ids):
+        raise InputError(
+            f"the runs were trained on different parts of {first.source.path}, so they would be "
+            "scored on different questions. Compare them on pictures that none was trained on."
+        )
+    for role in ("image", "question", "answer"):
+        if first.data.questions[role] != other.data.questions[role]:
+            raise InputError(
+                f"the runs read the {role} from different columns of {first.source.path}. "
+                f"Choose one with --column {role}=NAME."
+            )
+
+
+# `compare`: several runs on one source, with the mean and spread over seeds.
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """Runs that differ in nothing but their seed."""
+
+    name: str
+    seeds: list[int]
+    accuracy: Spread
+    sets: dict[str, Spread]
+    templates: dict[str, Spread]
+    input: str
+    skipped: int
+    on_trained_pictures: int
+    unseen_pictures: Spread | None
+    chose_checkpoint: int | None
+    split: str
+    scoring: str
+
+
+def compare(
+    source: str | PathLike[str],
+    runs: Sequence[str | PathLike[str]],
+    *,
+    scenes: str | PathLike[str] | None = None,
+    images: str | PathLike[str] | None = None,
+    features: str | PathLike[str] | None = None,
+    columns: Mapping[str, str] | None = None,
+    skip_unusable: bool = False,
+    split: str | None = None,
+) -> list[Comparison]:
+    """Evaluate each run, and give the mean and spread over runs that differ only in their seed."""
+    groups: dict[str, dict[int, Run]] = defaultdict(dict)
+    for run in map(Run.named, [runs] if isinstance(runs, str | PathLike) else runs):
+        if shortfall := run.shortfall():
+            raise InputError(f"{shortfall}. Finish it with `train --resume`, or leave it out.")
+        seed = run.config.training.seed
+        fingerprints = [split["fingerprint"] for split in run.data.values()]
+        values = run.config.decisive_values | {"seed": 0}
+        start = (run.started_from or {}).get("weights")
+        group = groups[
+            repr((run.config.model_name, values, fingerprints, digest(run.extractor), start))
+        ]
+        if seed in group:
+            raise InputError(f"{run.folder} repeats {group[seed].folder}: same settings and seed")
+        group[seed] = run
+
+    inputs = InputSpec.of(features, scenes, images, skip_unusable)
+    comparisons, first_exam = [], None
+    for group in groups.values():
+        results = []
+        for run in group.values():
+            scored_run = score_run(run, source_for(run, source, inputs, columns), split)
+            require_same_questions(first_exam := first_exam or scored_run, scored_run)
+            results.append(scored_run.evaluation)
+        first = next(iter(group.values()))
+        unseen = [it.unseen_pictures.accuracy for it in results if it.unseen_pictures]
+        comparisons.append(
+            Comparison(
+                name=_label(first, [next(iter(other.values())) for other in groups.values()]),
+                seeds=list(group),
+                accuracy=Spread.of([result.accuracy for result in results]),
+                sets=_spreads([result.sets for result in results]),
+                templates=_spreads([result.templates for result in results]),
+                input=results[0].input,
+                skipped=results[0].skipped,
+                on_trained_pictures=results[0].on_trained_pictures,
+                unseen_pictures=Spread.of(unseen) if unseen else None,
+                chose_checkpoint=results[0].chose_checkpoint,
+                split=results[0].split,
+                scoring=results[0].scoring,
+            )
+        )
+    return comparisons
+
+
+def _spreads(runs: Sequence[dict[str, Score]]) -> dict[str, Spread]:
+    return {name: Spread.of([scores[name].accuracy for scores in runs]) for name in runs[0]}
+
+
+def _label(run: Run, others: Sequence[Run]) -> str:
+    """The preset, and what tells the run from others of that preset."""
+    peers = [other for other in others if other.config.preset == run.config.preset]
+    differences = [
+        f"{name}={value}"
+        for name, value in run.config.decisive_values.items()
+        if name != "seed" and any(peer.config.values[name] != value for peer in peers)
+    ]
+    if len({digest(peer.extractor) for peer in peers}) > 1:
+        differences.append(f"features={run.extractor}")
+    elif len({peer.data["train"]["fingerprint"] for peer in peers}) > 1:
+        differences.append(f"data={run.data['train']['fingerprint'][:6]}")
+    if run.started_from and any(peer.started_from != run.started_from for peer in peers):
+        differences.append(f"from={run.started_from.get('run')}")
+    return " ".join([run.config.preset, *differences])

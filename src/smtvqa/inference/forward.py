@@ -1,0 +1,119 @@
+"""A model's answers for a whole split, in passes that fit into memory."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from smtvqa.core import distributed
+from smtvqa.core.batch import Batch, Output
+from smtvqa.core.errors import InputError, is_out_of_memory
+from smtvqa.core.hardware import autocast, forked_randomness
+from smtvqa.core.schema import Floats, Ints
+from smtvqa.data.dataset import EncodedSplit, PassLimit
+from smtvqa.models import Model
+
+BATCH_SIZE = 128
+
+
+def answer_chances(output: Output) -> torch.Tensor:
+    if not output.logits_BA.isfinite().all():
+        raise InputError("the model's output is not finite. Train with a lower learning_rate.")
+    return output.logits_BA.softmax(dim=-1)
+
+
+@torch.no_grad()
+def likeliest_answers(
+    model: Model,
+    data: EncodedSplit,
+    batch_size: int = BATCH_SIZE,
+    advance: Callable[[int], None] = lambda _: None,
+) -> tuple[Ints, Floats]:
+    """Each question's answer as a place in the answer list, and its probability.
+
+    Always in float32, so that an answer does not depend on its batch or on the machine's formats.
+    """
+    if batch_size < 1:
+        raise InputError(f"batch_size must be at least 1, not {batch_size}")
+    device = next(model.parameters()).device
+    answers, confidences = np.zeros(len(data), np.int64), np.zeros(len(data), np.float32)
+    was_training = model.training
+    model.eval()
+    try:
+        limit = pass_limit(model, data, batch_size, "float32") if len(data) > 1 else PassLimit()
+        waiting = limit.cut(data, np.arange(len(data)))[
+            distributed.rank() :: distributed.world_size()
+        ]
+        while waiting:
+            rows = waiting.pop()
+            try:
+                best = answer_chances(model(data.batch(rows).to(device))).max(dim=-1)
+            except (MemoryError, RuntimeError) as error:
+                if not is_out_of_memory(error) or len(rows) == 1:
+                    raise
+                waiting += np.array_split(rows, 2)
+                continue
+            answers[rows], confidences[rows] = best.indices.cpu().numpy(), best.values.cpu().numpy()
+            advance(len(rows) * distributed.world_size())
+    finally:
+        model.train(was_training)
+    # Each question was one process's, and is 0 in the others.
+    answers, confidences = (
+        distributed.all_sum(torch.from_numpy(it)).numpy() for it in (answers, confidences)
+    )
+    return answers, confidences
+
+
+# How many questions fit into one pass, from what the model itself is seen to keep.
+
+_PROBED_REGIONS = (4, 12, 20)  # in steps of 8, to which a GPU pads
+_COPIES_OF_THE_WEIGHTS = 6  # with their gradients, Adam's two means, and casts
+_GPU_SHARE = 0.85
+_CPU_BYTES = 1 << 30  # more gains a CPU no speed, and its system kills where a GPU would raise
+
+
+def pass_limit(model: Model, data: EncodedSplit, most: int, precision: str) -> PassLimit:
+    """For the longest question, with any number of regions. Pairs of them make it quadratic."""
+    longest = np.argmax(data.token_counts * data.phrase_counts)
+    one, two = (data.batch(np.full(count, longest)) for count in (1, 2))
+    kept = [_kept_bytes(model, one, regions, precision) for regions in _PROBED_REGIONS]
+    fixed = 2 * kept[0] - _kept_bytes(model, two, _PROBED_REGIONS[0], precision)
+    polynomial = (
+        np.polyfit(_PROBED_REGIONS, np.subtract(kept, fixed), 2).round().clip(min=(0, 0, 1))
+    )
+    return PassLimit(tuple(polynomial.tolist()), _budget(model), most)
+
+
+def _budget(model: Model) -> float:
+    """From the device's whole memory and not what is free, so that a run repeats."""
+    device = next(model.parameters()).device
+    state = _COPIES_OF_THE_WEIGHTS * sum(it.nbytes for it in model.parameters())
+    if device.type == "cuda":
+        return max(1, _GPU_SHARE * torch.cuda.get_device_properties(device).total_memory - state)
+    return _CPU_BYTES + state
+
+
+def _kept_bytes(model: Model, batch: Batch, regions: int, precision: str) -> int:
+    """The batch, and what a forward pass keeps for the backward pass. The model stays as it was."""
+    device = next(model.parameters()).device
+    batch = batch.padded(batch.tokens_BW.shape[1], regions).to(device)
+    batch = replace(batch, region_pad_BN=torch.zeros_like(batch.region_pad_BN))
+    kept = {}
+
+    def keep(tensor: Tensor) -> None:
+        kept[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage()
+
+    keep(batch.features_BNF)
+    buffers = [it.clone() for it in model.buffers()]
+    with (
+        forked_randomness(),
+        torch.enable_grad(),
+        autocast(device, precision),
+        torch.autograd.graph.saved_tensors_hooks(keep, lambda it: it),
+    ):
+        model(batch)
+    for buffer, before in zip(model.buffers(), buffers, strict=True):
+        buffer.copy_(before)
+    return sum(it.nbytes() for it in kept.values())

@@ -1,0 +1,117 @@
+"""`score`: a file of answers from any model, against a source's own. It needs no pictures."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from os import PathLike
+from pathlib import Path
+
+import pyarrow as pa
+
+from smtvqa.core.errors import InputError, counted, first_few, refuse
+from smtvqa.core.progress import say
+from smtvqa.core.schema import CLOSURE_TESTS, GQA, VQA, clean_question
+from smtvqa.data.source import Source
+from smtvqa.datasets.gqa import choice_measures, read_choices
+from smtvqa.datasets.layouts import RULES, rule_for
+from smtvqa.datasets.predictions import DECLINED, Prediction, read_predictions
+from smtvqa.datasets.scoring import Scores, column
+from smtvqa.datasets.vqa import normalised
+
+_USUAL_STRANGE_SHARE = 0.25
+
+
+def score(
+    predictions: str | PathLike[str],
+    source: str | PathLike[str],
+    *,
+    columns: Mapping[str, str] | None = None,
+    split: str | None = None,
+) -> Scores:
+    """By the rule of the source's benchmark. A missing or repeated id is refused."""
+    path, opened = Path(predictions), Source(source, columns=columns)
+    listed = read_predictions(path)
+    name = split or opened.split_to_evaluate()
+    questions, kind = opened.table(name)
+    label = f"{source} ({name})" if len(opened.split_names) > 1 else str(source)
+    if questions["answer"].null_count:
+        blank = questions.filter(questions["answer"].is_null())["id"].to_pylist()
+        raise InputError(f"{label} has no answer to score against for question {first_few(blank)}")
+    # `predict` answers all of a table's splits.
+    if opened.is_table and len(questions) < len(listed) == len(whole := opened.all_rows()):
+        answers = _in_order(listed, path, whole, kind, str(source))
+        given = [it for it, own in zip(answers, column(whole, "split"), strict=True) if own == name]
+    else:
+        given = _in_order(listed, path, questions, kind, label)
+    key = normalised if kind == VQA else RULES[kind].key
+    possible = set(map(key, rule_for(kind, questions).answers_in(questions).to_pylist()))
+    strange = [it for it in given if it not in (None, DECLINED) and key(str(it)) not in possible]
+    if len(strange) > _USUAL_STRANGE_SHARE * len(given):
+        examples = first_few([repr(it) for it in dict.fromkeys(strange)])
+        say(
+            f"warning: {counted(len(strange), 'answer')} would fit no question of {label}: "
+            + examples
+        )
+    return scores_on(opened, name, questions, kind, given)
+
+
+def scores_on(
+    source: Source, name: str, questions: pa.Table, kind: str, given: Sequence[str | None]
+) -> Scores:
+    rule = rule_for(kind, questions)
+    scores = Scores.of_answers(
+        rule,
+        questions,
+        given,
+        label=str(source.path),
+        split=name,
+        is_mean_of_sets=source.is_closure,
+    )
+    if source.is_closure and (missing := sorted(CLOSURE_TESTS.keys() - scores.sets.keys())):
+        say(f"warning: the mean leaves out {', '.join(missing)}: no <test>_{name}.json was found")
+    if name in source.files and (choices := source.files[name].choices):
+        rows = rule.scored(questions)
+        more = choice_measures(
+            questions.take(rows), [given[n] for n in rows], read_choices(choices)
+        )
+        return replace(scores, measures=scores.measures | more)
+    return scores
+
+
+def _in_order(
+    listed: Sequence[Prediction], path: Path, questions: pa.Table, kind: str, label: str
+) -> list[str | None]:
+    if not listed or listed[0].id is None:
+        if len(listed) != len(questions):
+            raise InputError(
+                f"{path} has {len(listed):,} answers, and {label} {len(questions):,} questions"
+            )
+        return [it.answer for it in listed]
+    ids, texts = column(questions, "id"), column(questions, "question")
+    needs_sets = len(set(ids)) < len(ids)  # as in CLOSURE, where ids restart in each test
+    sets = column(questions, "set") if needs_sets else [None] * len(ids)
+    rows = {key: row for row, key in enumerate(zip(sets, ids, strict=True))}
+    found: dict[tuple[str | None, str | None], Prediction] = {}
+    problems, foreign = [], []
+    for it in listed:
+        key = (it.set_name if needs_sets else None, it.id)
+        if (first := found.setdefault(key, it)) is not it:
+            problems.append(f"{path}, {it.place}: the id {it.id} is also at {first.place}")
+        elif key not in rows:
+            foreign.append(f"{it.id} ({it.place})")
+        elif it.question is not None and clean_question(it.question) != texts[rows[key]]:
+            problems.append(f"{path}, {it.place}: in {label}, the id {it.id} is another question's")
+    keys = list(rows)
+    if missing := [keys[row][1] for row in RULES[kind].scored(questions) if keys[row] not in found]:
+        problems.insert(
+            0,
+            f"{path}: no answer to {counted(len(missing), 'question')} of {label}: "
+            + first_few(missing),
+        )
+    if foreign and kind == GQA:  # its scorer takes the answers to all questions for the balanced
+        say(f"{path}: ignoring {len(foreign):,} ids that {label} does not have")
+    elif foreign:
+        problems.insert(
+            0, f"{path}: {label} lacks {counted(len(foreign), 'id')}: {first_few(foreign)}"
+        )
+    refuse(problems)
+    return [found[key].answer if key in found else None for key in keys]

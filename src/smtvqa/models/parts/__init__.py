@@ -1,1 +1,0 @@
-"""Layers and helpers that several baselines share."""

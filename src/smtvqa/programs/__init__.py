@@ -1,1 +1,0 @@
-"""CLEVR's programs: running them, and spelling them as tokens."""

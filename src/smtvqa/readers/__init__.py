@@ -1,1 +1,0 @@
-"""Published file formats, read into Examples and Scenes."""

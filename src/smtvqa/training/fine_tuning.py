@@ -1,0 +1,100 @@
+"""`train --from`: a run's config and weights, carried over to a vocabulary that has grown."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from smtvqa.core.batch import Sizes
+from smtvqa.core.errors import InputError
+from smtvqa.models import MODELS, Model
+from smtvqa.presets import read_preset
+from smtvqa.runs.config import OF_THE_MACHINE, RunConfig
+from smtvqa.runs.run import Run
+from smtvqa.text.neighbours import Neighbours
+
+
+def config_from(parent: Run, preset: str | None, overrides: Mapping[str, Any]) -> RunConfig:
+    if preset not in (None, parent.config.preset):
+        raise InputError(f"{parent.name} is a {parent.config.preset} run. Drop --preset {preset}.")
+    usual = {"seed": 0, "curriculum": (), "choose_after": 0.0}
+    of_preset = RunConfig.from_preset(parent.config.preset).values
+    usual |= {name: of_preset[name] for name in OF_THE_MACHINE}
+    usual |= read_preset(parent.config.preset).fine_tuning
+    config = parent.config.overridden(usual).overridden(overrides)
+    sizes = parent.vocabulary.sizes
+    if _shapes(config, sizes) != _shapes(parent.config, sizes):
+        changed = [name for name in config.model.names() if name in overrides]
+        raise InputError(f"the weights of {parent.name} do not fit another {' or '.join(changed)}")
+    return config
+
+
+@torch.no_grad()
+def inherit_weights(model: Model, run: Run, parent: Run) -> None:
+    """Each old token, tag and answer keeps its rows. A new one's stay fresh, or copy a donor's."""
+    old, new, weights = parent.vocabulary.sizes, run.vocabulary.sizes, model.state_dict()
+    donors = {
+        "tokens": _token_donors(run, parent),
+        "tags": {},
+        "answers": _answer_donors(run, parent),
+    }
+    # An axis follows a size if it grows when that size does.
+    grown = {name: _shapes(run.config, _one_more(old, name)) for name in donors}
+    for key, before in parent.load_model().state_dict().items():
+        pairs = [torch.arange(length).expand(2, -1) for length in before.shape]
+        for name, shapes in grown.items():
+            for axis, length in enumerate(before.shape):
+                if shapes[key][axis] != length:
+                    size = getattr(old, name)
+                    pairs[axis] = _row_pairs(size, length, getattr(new, name) - size, donors[name])
+        new_places, old_places = (_grid([it[side] for it in pairs]) for side in (0, 1))
+        weights[key][new_places] = before[old_places].to(weights[key].device)
+
+
+def _row_pairs(size: int, length: int, added: int, donors: Mapping[int, int]) -> Tensor:
+    """New rows and the old rows that fill them. Spare rows beyond `size` stay at the end."""
+    rows = {row + added * (row >= size): row for row in range(length)} | dict(donors)
+    return torch.tensor([list(rows), list(rows.values())])
+
+
+def _grid(places: list[Tensor]) -> tuple[Tensor, ...]:
+    return torch.meshgrid(*places, indexing="ij") if places else ()
+
+
+def _token_donors(run: Run, parent: Run) -> dict[int, int]:
+    """With embeddings, a new word starts as its nearest known one."""
+    if not (embeddings := run.config.training.embeddings):
+        return {}
+    nearest = Neighbours(embeddings, parent.vocabulary.roles).of(run.vocabulary.roles)
+    encode, first_new = run.vocabulary.tokenizer.encode, len(parent.vocabulary.tokenizer)
+    pairs = zip(encode(list(nearest)), encode(list(nearest.values())), strict=True)
+    return {
+        new[0]: known[0]
+        for new, known in pairs
+        if len(new) == len(known) == 1 and new[0] >= first_new
+    }
+
+
+def _answer_donors(run: Run, parent: Run) -> dict[int, int]:
+    """A new count starts as the largest old one."""
+    before, now = parent.vocabulary.sizes.numerals, run.vocabulary.sizes.numerals
+    if not (counts := [count for count in before if count is not None]):
+        return {}
+    largest = before.index(max(counts))
+    return {row: largest for row in range(len(before), len(now)) if now[row] is not None}
+
+
+def _one_more(sizes: Sizes, name: str) -> Sizes:
+    if name == "answers":
+        sizes = replace(
+            sizes, numerals=(*sizes.numerals, None), answer_texts=(*sizes.answer_texts, "")
+        )
+    return replace(sizes, **{name: getattr(sizes, name) + 1})
+
+
+def _shapes(config: RunConfig, sizes: Sizes) -> dict[str, torch.Size]:
+    with torch.device("meta"):
+        model = MODELS[config.model_name](config.model, sizes)
+    return {key: tensor.shape for key, tensor in model.state_dict().items()}

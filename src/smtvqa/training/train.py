@@ -1,0 +1,259 @@
+"""`train`: from a source and a preset to a run folder."""
+
+import shutil
+from collections.abc import Mapping
+from contextlib import closing, nullcontext
+from dataclasses import dataclass, replace
+from os import PathLike, fspath
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from smtvqa.core import distributed
+from smtvqa.core.errors import InputError, counted
+from smtvqa.core.files import file_digest, new_folder, require_unused
+from smtvqa.core.hardware import cpu_threads
+from smtvqa.core.progress import say
+from smtvqa.data.prepared import Split
+from smtvqa.data.source import Source
+from smtvqa.data.spec import InputSpec
+from smtvqa.data.splits import INHERITED_FILE, OWN_FILE, VALIDATION_FILE, TrainedOn, training_splits
+from smtvqa.data.vocabulary import Vocabulary
+from smtvqa.presets import DEFAULT_PRESET, FEW_PICTURES, read_preset
+from smtvqa.runs.compatibility import source_for
+from smtvqa.runs.config import RunConfig
+from smtvqa.runs.run import CHECKPOINTS, Run
+from smtvqa.runs.storage import deferred_interrupts, sole_writer
+from smtvqa.text.neighbours import Neighbours, named_by_user
+from smtvqa.training.fine_tuning import config_from, inherit_weights
+from smtvqa.training.trainer import Trainer, Watch, event_log, require_tensorboard
+from smtvqa.vision.extractor import DETECTOR_FILE, DIGEST_LETTERS, is_generic
+
+
+@dataclass(frozen=True)
+class Trained:
+    folder: Path
+    steps: int
+    seconds: float
+    best_step: int
+    val_accuracy: float
+
+
+def train(
+    source: str | PathLike[str],
+    out: str | PathLike[str],
+    *,
+    preset: str | None = None,
+    features: str | PathLike[str] | None = None,
+    scenes: str | PathLike[str] | None = None,
+    images: str | PathLike[str] | None = None,
+    columns: Mapping[str, str] | None = None,
+    skip_unusable: bool = False,
+    split: str | None = None,
+    val_split: str | None = None,
+    seed: int | None = None,
+    steps: int | None = None,
+    embeddings: str | PathLike[str] | None = None,
+    settings: Mapping[str, Any] | None = None,
+    resume: bool = False,
+    from_run: str | PathLike[str] | None = None,
+    tensorboard: bool = False,
+    watch: Watch | None = None,
+) -> Trained:
+    """Train a model into the new folder `out`, or with `resume` continue the run that is there.
+
+    With `from_run` it starts from that run's weights, and learns new words and answers.
+    """
+    out = Path(out)
+    if tensorboard:
+        require_tensorboard()
+    overrides = _overrides(settings or {}, seed=seed, steps=steps, embeddings=embeddings)
+    with distributed.main_first():
+        stored = Run.open(out) if resume else None
+        if stored is None:
+            require_unused(out, "Choose another folder, or continue its run with --resume.")
+        parent = Run.named(from_run) if from_run else None
+        if earlier := stored or parent:
+            earlier.require_weights_for_its_size("last" if stored else "best")
+        config = _config(preset, overrides, stored, parent)
+
+        inputs = replace(InputSpec.of(features, scenes, images, skip_unusable), is_resumed=resume)
+        opened = (
+            source_for(earlier, source, inputs, columns)
+            if earlier
+            else Source(source, inputs, columns)
+        )
+        if stored:  # of a benchmark too
+            split, val_split = split or stored.reading.split, val_split or stored.reading.val_split
+        opened.choose_splits(split, val_split)
+        before = stored.inherited if stored else parent.seen if parent else TrainedOn()
+        validated = stored.validated if stored else None
+        train_data, val_data = training_splits(opened, not earlier, before, validated)
+    if overrides.get("feature_dropout") and not is_generic(train_data.provenance.extractor):
+        raise InputError("the setting feature_dropout would have no effect on named attributes")
+    if not earlier:
+        config = _for_few_pictures(config, train_data).overridden(overrides)
+    data = {"train": _identity(train_data), "val": _identity(val_data)}
+    if stored:
+        stored.require_parser(train_data.provenance.parser)
+        _require_same_data(stored, data)
+    run = (
+        replace(stored, config=config)
+        if stored
+        else replace(_new_run(out, config, train_data, data, parent), reading=opened.reading)
+    )
+
+    own_gpu = [torch.cuda.current_device()] if torch.cuda.is_available() else []
+    with torch.random.fork_rng(own_gpu):  # the seed is the run's, not the caller's
+        trainer = Trainer(run, train_data, val_data)
+        if parent and not stored:
+            inherit_weights(trainer.model, run, parent)
+        if distributed.is_main() and not stored:
+            detector = opened.detector_file or (parent.folder / DETECTOR_FILE if parent else None)
+            seen = _seen_files(opened, train_data, val_data, before)
+            _start_folder(trainer, seen, detector)
+        with sole_writer(out) if distributed.is_main() else nullcontext():
+            distributed.barrier()
+            if stored:
+                trainer.restore()
+                say(f"resuming from step {trainer.state.step}")
+            _fit(trainer, watch, tensorboard and distributed.is_main())
+    state = trainer.state
+    return Trained(out, state.step, state.seconds, state.best_step, state.best_accuracy)
+
+
+def _seen_files(
+    source: Source, train: Split, val: Split, before: TrainedOn
+) -> dict[str, TrainedOn]:
+    name = str(source.split_to_train())
+    val_paths = source.paths(source.split_to_validate() or name)
+    return {
+        OWN_FILE: before.including(train.listing, source.paths(name)),
+        INHERITED_FILE: before,
+        VALIDATION_FILE: TrainedOn().including(val.listing, val_paths),
+    }
+
+
+def _start_folder(trainer: Trainer, seen: Mapping[str, TrainedOn], detector: Path | None) -> None:
+    with new_folder(trainer.run.folder) as folder:
+        trainer.run.save(folder)
+        for name, each in seen.items():
+            if len(each.pictures):
+                each.save(folder / name)
+        if detector and detector.is_file():
+            shutil.copyfile(detector, folder / DETECTOR_FILE)
+        trainer.save(folder)
+
+
+def _config(
+    preset: str | None, overrides: Mapping[str, Any], stored: Run | None, parent: Run | None
+) -> RunConfig:
+    if (
+        stored
+        and parent
+        and (stored.started_from or {}).get("weights") != _origin(parent)["weights"]
+    ):
+        raise InputError(f"cannot resume {stored.folder}: it did not start from {parent.name}")
+    if stored and preset in (None, stored.config.preset):
+        config = stored.config.overridden(overrides)
+    elif parent:
+        config = config_from(parent, preset, overrides)
+    else:
+        config = RunConfig.from_preset(preset or DEFAULT_PRESET).overridden(overrides)
+    if stored:
+        _require_same_config(stored, config)
+    if config.training.embeddings:  # a wrong name is refused before any long work
+        earlier = stored or parent
+        _ = (
+            replace(earlier, config=config).neighbours
+            if earlier
+            else Neighbours(config.training.embeddings, ())
+        )
+    return config
+
+
+def _for_few_pictures(config: RunConfig, train: Split) -> RunConfig:
+    are_few = is_generic(train.provenance.extractor) and len(train.pictures) < FEW_PICTURES
+    return config.overridden(read_preset(config.preset).few_pictures) if are_few else config
+
+
+def _new_run(
+    out: Path, config: RunConfig, train: Split, data: Mapping[str, Any], parent: Run | None
+) -> Run:
+    limits, made = (config.training.most_tokens, config.training.most_answers), train.provenance
+    if parent is None:
+        return Run(out, config, Vocabulary.learn(train, *limits), made.parser, made.extractor, data)
+    parent.require_fit(train)
+    old, new = parent.vocabulary, parent.vocabulary.grown(train, *limits)
+    say(
+        f"starting from {parent.name}, with "
+        f"{counted(len(new.roles) - len(old.roles), 'new word')} and "
+        + counted(len(new.answers) - len(old.answers), "new answer")
+    )
+    return Run(out, config, new, made.parser, made.extractor, data, _origin(parent))
+
+
+def _origin(parent: Run) -> dict[str, str]:
+    weights = file_digest(parent.folder / CHECKPOINTS["best"])
+    return {"run": parent.folder.resolve().name, "weights": weights[:DIGEST_LETTERS]}
+
+
+def _fit(trainer: Trainer, watch: Watch | None, tensorboard: bool) -> None:
+    run = trainer.run
+    weights = sum(parameter.numel() for parameter in trainer.model.parameters())
+    say(
+        f"{run.config.preset}: {weights:,} weights, {run.data['train']['questions']:,} questions, "
+        f"{run.extractor} features, {trainer.total_steps:,} steps, "
+        f"{trainer.precision} on {trainer.device.type}"
+        + (f" in {processes} processes" if (processes := distributed.world_size()) > 1 else "")
+    )
+    with (
+        closing(trainer),
+        cpu_threads(run.config.training.threads),
+        deferred_interrupts() as interrupted,
+        event_log(run.folder, trainer.state.metrics) if tensorboard else nullcontext() as log,
+    ):
+        try:
+            trainer.fit(interrupted, watch, log)
+        except OSError as error:
+            error.add_note(f"{run.folder} keeps its last checkpoint. Continue with --resume.")
+            raise
+    if trainer.state.step < trainer.total_steps:
+        say(f"stopped at step {trainer.state.step} and saved. Continue with --resume.")
+        raise KeyboardInterrupt
+
+
+def _overrides(settings: Mapping[str, Any], **options: Any) -> dict[str, Any]:
+    overrides = dict(settings)
+    for name, value in options.items():
+        if value is not None and overrides.setdefault(name, value) != value:
+            raise InputError(f"{name} is given twice, as {value} and as {overrides[name]}")
+    if isinstance(embeddings := overrides.get("embeddings"), str | PathLike):
+        overrides["embeddings"] = named_by_user(fspath(embeddings))
+    return overrides
+
+
+def _identity(split: Split) -> dict[str, Any]:
+    made = split.provenance
+    return {"source": made.source, "fingerprint": made.fingerprint, "questions": len(split)}
+
+
+def _require_same_config(stored: Run, asked: RunConfig) -> None:
+    before = {"preset": stored.config.preset, **stored.config.decisive_values}
+    now = {"preset": asked.preset, **asked.decisive_values}
+    names = ["preset"] if before["preset"] != now["preset"] else list(before)
+    changes = [f"{n} was {before[n]} and is now {now[n]}" for n in names if before[n] != now[n]]
+    if changes:
+        raise InputError(f"cannot resume {stored.folder} with other settings: {'; '.join(changes)}")
+
+
+def _require_same_data(stored: Run, data: Mapping[str, Any]) -> None:
+    for name, now in data.items():
+        before = stored.data[name]
+        if before["fingerprint"] != now["fingerprint"]:
+            raise InputError(
+                f"cannot resume {stored.folder} with other data: its {name} split was "
+                f"{before['source']} ({before['questions']:,} questions), and the content of "
+                f"{now['source']} ({now['questions']:,} questions) or of its images differs"
+            )

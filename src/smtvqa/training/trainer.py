@@ -1,0 +1,202 @@
+"""The training loop. It never asks which model it has."""
+
+import math
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from smtvqa.core import distributed
+from smtvqa.core.errors import InputError, missing_extra
+from smtvqa.core.hardware import best_device, choose_precision, reuse_freed_memory
+from smtvqa.core.progress import Progress, say
+from smtvqa.core.trust import require_trusted
+from smtvqa.data.prepared import Split
+from smtvqa.datasets.scoring import SoftTargets
+from smtvqa.inference.forward import likeliest_answers
+from smtvqa.models import Model
+from smtvqa.runs.checkpoints import TrainState, restore_last, save_best, save_last
+from smtvqa.runs.run import CHECKPOINTS, Run
+from smtvqa.runs.storage import read_tensors
+from smtvqa.training.gradients import Gradients, Passes
+from smtvqa.training.optimizers import Optimizers
+
+Metrics = Mapping[str, float]
+
+# Gives further metrics at each validation. They choose nothing.
+Watch = Callable[[Run, Model], dict[str, float]]
+
+
+class Trainer:
+    def __init__(self, run: Run, train: Split, val: Split) -> None:
+        self.run, self.settings = run, run.config.training
+        settings = self.settings
+        self.total_steps = settings.total_steps(len(train))
+        encoded = run.encode(train, to_train=True)
+        self._validate_every = math.ceil(self.total_steps / settings.validations)
+        val = run.with_stand_ins(self._affordable_part(val))
+        self._val, self._val_soft_targets = run.encode(val), _soft_targets(run, val)
+
+        torch.manual_seed(settings.seed)
+        self.device = best_device()
+        self.precision = choose_precision(settings.precision, self.device, run.config.model)
+        self.model = run.new_model().to(self.device)
+        self.optimizers = Optimizers(self.model, settings)
+        feature_dropout = settings.feature_dropout if run.vocabulary.feature_scale else 0.0
+        gradients = Gradients(
+            self.model, _soft_targets(run, train), self.precision, feature_dropout
+        )
+        self.passes = Passes(gradients, encoded, run.config)
+        self.state = TrainState()
+
+    def fit(
+        self,
+        should_stop: Callable[[], bool],
+        watch: Watch | None = None,
+        log: Callable[[Metrics], None] | None = None,
+    ) -> None:
+        """Train to the end, or until `should_stop`. Either way the last checkpoint is current."""
+        reuse_freed_memory()
+        state, last_saved = self.state, time.monotonic()
+        with Progress("training", self.total_steps, state.step) as progress:
+            while state.step < self.total_steps:
+                started, core_started = time.monotonic(), time.process_time()
+                loss = self.step()
+                state.seconds += time.monotonic() - started
+                state.core_seconds += time.process_time() - core_started
+                progress.advance(note=f"loss {loss:.3f}")
+                due = state.step % self._validate_every == 0 or state.step == self.total_steps
+                if due:
+                    self.validate()
+                if due and watch:
+                    state.metrics[-1] |= watch(self.run, self.model)
+                if due and log:
+                    log(state.metrics[-1])
+                # A signal reaches the processes at different steps, and all must stop at one.
+                stopping = bool(distributed.all_sum(torch.tensor([int(should_stop())])))
+                if due or stopping or started - last_saved > self.settings.checkpoint_seconds:
+                    self.save(self.run.folder)
+                    last_saved = time.monotonic()
+                if stopping:
+                    break
+        # torchrun ends all processes when one fails, so none may leave before the save.
+        distributed.barrier()
+
+    def close(self) -> None:
+        self.passes.close()
+
+    def step(self) -> float:
+        """One update. Returns the answer loss."""
+        settings, state = self.settings, self.state
+        if distributed.world_size() > 1:  # each has its own dropout, and no random state to store
+            seeds = np.random.SeedSequence([settings.seed, state.step, distributed.rank()])
+            torch.manual_seed(int(seeds.generate_state(1)[0]))
+        self.model.start_step(state.step / self.total_steps)
+        losses = self.passes.compute(state.step)
+        limit = settings.clip_norm or math.inf
+        norm = torch.nn.utils.clip_grad_norm_(self.model.parameters(), limit, foreach=True)
+        *values, gradient_norm = torch.stack([*losses.values(), norm]).tolist()
+        if not math.isfinite(sum(values) + gradient_norm):
+            raise InputError(
+                f"the loss or its gradient is not finite at step {state.step + 1}. "
+                f"{self.run.folder} keeps its last good checkpoint. Train into a new folder with "
+                "a lower learning_rate"
+                + (", and with --from to start from its best weights" if state.best_step else "")
+                + "."
+            )
+
+        self.optimizers.step(settings.rate_at(state.step, self.total_steps))
+        state.step += 1
+        for name, value in zip(losses, values, strict=True):
+            state.loss_sums[name] = state.loss_sums.get(name, 0.0) + value
+        return values[0]
+
+    def validate(self) -> None:
+        state = self.state
+        accuracy = self._val_accuracy()
+        steps = state.step - (state.metrics[-1]["step"] if state.metrics else 0)
+        losses = {f"{name}_loss": total / steps for name, total in state.loss_sums.items()}
+        state.loss_sums = {}
+        state.metrics.append(
+            {
+                "step": state.step,
+                "seconds": round(state.seconds, 1),
+                "core_seconds": round(state.core_seconds, 1),
+                "learning_rate": self.settings.rate_at(state.step - 1, self.total_steps),
+                **losses,
+                "val_accuracy": accuracy,
+            }
+        )
+        say(f"step {state.step:,}: loss {losses['answer_loss']:.3f}, validation {accuracy:.1f}%")
+        provisional = state.best_step < self.settings.choose_after * self.total_steps
+        if provisional or accuracy >= state.best_accuracy:
+            self._choose(accuracy)
+
+    def save(self, folder: Path) -> None:
+        if distributed.is_main():
+            save_last(folder, self.run, self.model, self.optimizers, self.state)
+
+    def restore(self) -> None:
+        self.passes.close()
+        self.state = restore_last(self.run, self.model, self.optimizers)
+        if self.state.best_step:
+            try:
+                read_tensors(self.run.folder / CHECKPOINTS["best"])
+            except InputError as error:
+                say(f"{error}. The weights of step {self.state.step:,} take its place.")
+                self._choose(self._val_accuracy())
+
+    def _val_accuracy(self) -> float:
+        answers, _ = likeliest_answers(self.model, self._val, self.passes.limit.most)
+        return 100 * float(self._val_soft_targets.earned(answers).mean())
+
+    def _choose(self, accuracy: float) -> None:
+        self.state.best_step, self.state.best_accuracy = self.state.step, accuracy
+        if distributed.is_main():
+            save_best(self.run.folder, self.model, self.state)
+
+    def _affordable_part(self, val: Split) -> Split:
+        """A fixed sample, no larger than what is trained on between two validations."""
+        if len(scored := val.rule.scored(val.questions)):
+            val = val.take(scored)
+        between = self._validate_every * self.settings.batch_size
+        size = min(self.settings.validation_questions, between)
+        return val.take(np.sort(np.random.default_rng(0).permutation(len(val))[:size]))
+
+
+def _soft_targets(run: Run, split: Split) -> SoftTargets:
+    return split.rule.soft_targets(split.questions, run.vocabulary.answers)
+
+
+# A run's metrics as TensorBoard's events.
+
+_SUFFIX = ".smtvqa"
+
+
+def require_tensorboard() -> None:
+    with missing_extra("tensorboard", "--tensorboard"):
+        import tensorboard  # noqa: F401
+
+
+@contextmanager
+def event_log(run: Path, so_far: Sequence[Metrics]) -> Iterator[Callable[[Metrics], None]]:
+    """It starts anew from the run's own record, for a killed run may have logged past that."""
+    from torch.utils.tensorboard import SummaryWriter
+
+    if (run / "tensorboard").is_symlink():
+        require_trusted(run / "tensorboard", run)
+    for earlier in run.glob(f"tensorboard/events.*{_SUFFIX}"):
+        earlier.unlink()
+    with SummaryWriter(str(run / "tensorboard"), filename_suffix=_SUFFIX) as writer:
+
+        def log(metrics: Metrics) -> None:
+            for name in metrics.keys() - {"step"}:
+                writer.add_scalar(name, metrics[name], metrics["step"])
+            writer.flush()
+
+        for metrics in so_far:
+            log(metrics)
+        yield log

@@ -1,0 +1,293 @@
+"""Fits a detector to labelled pictures, and scores it on others."""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from PIL import Image
+from torch import Tensor, nn
+
+from smtvqa.core.errors import InputError
+from smtvqa.core.hardware import best_device, reuse_freed_memory
+from smtvqa.core.muon import Muon
+from smtvqa.core.progress import Progress
+from smtvqa.core.schema import LabelledImage
+from smtvqa.vision.boxes import around, centres, extents, overlaps
+from smtvqa.vision.detector.model import WORTH_A_LOOK, Detector, ground_terms
+from smtvqa.vision.detector.networks import (
+    CELL,
+    USUAL_EXTENT,
+    as_input,
+    crop_sides,
+    describer_input,
+)
+from smtvqa.vision.detector.samples import UNLABELLED, Pictures, recolored, varied
+
+# From labelled pictures to a detector: the finder, then the describer, then the ground.
+
+LEARNING_RATE, WEIGHT_DECAY = 4e-3, 0.05
+WARMUP_SHARE, HOLD_SHARE = 0.03, 0.3
+
+
+def fit_detector(
+    sources: Sequence[Sequence[LabelledImage]],
+    size: tuple[int, int],
+    attributes: Mapping[str, Sequence[str]],
+    steps: int,
+    seed: int,
+    recolor: str | None,
+) -> Detector:
+    """Each network gets half of the steps."""
+    reuse_freed_memory()
+    rng = np.random.default_rng(seed)
+    pictures = Pictures(sources, size, attributes, rng)
+    with torch.random.fork_rng():
+        torch.manual_seed(seed)
+        detector = Detector(size, attributes, recolor).to(best_device())
+    _fit("finder", detector.finder, steps // 2, lambda: finder_loss(detector, pictures, rng))
+    proposals = finder_proposals(detector, pictures)
+    _fit(
+        "describer",
+        detector.describer,
+        steps - steps // 2,
+        lambda: describer_loss(detector, pictures, proposals, rng),
+    )
+    _fit_ground(detector, pictures.labelled)
+    return detector
+
+
+def _fit(name: str, network: nn.Module, steps: int, next_loss: Callable[[], Tensor]) -> None:
+    weights = dict(network.named_parameters())
+    hidden = [n for n, weight in weights.items() if weight.dim() > 1 and not n.startswith("head")]
+    optimizers = (
+        Muon([weights.pop(n) for n in hidden], WEIGHT_DECAY),
+        torch.optim.AdamW(weights.values(), betas=(0.9, 0.98), weight_decay=0),
+    )
+    network.train()
+    recent = None
+    with Progress(f"training the {name}", steps) as progress:
+        for step in range(steps):
+            loss = next_loss()
+            if not math.isfinite(value := loss.item()):
+                raise InputError(f"the {name}'s loss is not finite at step {step + 1}")
+            network.zero_grad()
+            loss.backward()
+            pace = min((step + 1) / steps / WARMUP_SHARE, 1, (1 - step / steps) / (1 - HOLD_SHARE))
+            for optimizer in optimizers:
+                optimizer.param_groups[0]["lr"] = LEARNING_RATE * pace
+                optimizer.step()
+            recent = value if recent is None else 0.98 * recent + 0.02 * value
+            progress.advance(note=f"loss {recent:.3f}")
+    network.eval()
+
+
+def _fit_ground(detector: Detector, labelled: Sequence[LabelledImage]) -> None:
+    placed = [(it, it.positions_N2) for it in labelled if it.positions_N2 is not None]
+    if not placed:
+        return
+    columns = [(name, value) for name, values in detector.attributes.items() for value in values]
+    values_NV = [
+        [it.get(n) == v for n, v in columns] for image, _ in placed for it in image.attributes
+    ]
+    centres_N2 = torch.from_numpy(np.concatenate([image.centres_N2 for image, _ in placed]))
+    positions_N2 = torch.from_numpy(np.concatenate([positions for _, positions in placed]))
+    terms_NT = ground_terms(centres_N2, torch.tensor(values_NV).double())
+    ridge_TT = 0.1 * torch.eye(terms_NT.shape[1])
+    detector.ground_T2.copy_(
+        torch.linalg.solve(terms_NT.T @ terms_NT + ridge_TT, terms_NT.T @ positions_N2)
+    )
+
+
+# One training step of each network: a batch, and the loss on it.
+
+WINDOWS, CROPS = 24, 96  # in a batch of the finder, and of the describer
+_LEAST_WINDOW = (112, 96)
+_NEAR_CENTRE = 0.3  # the heat from which a cell must also predict the box
+_NO_MATCH, _MATCH = 0.3, 0.5
+_RECOLORED_SHARE = 0.6
+
+
+def finder_loss(detector: Detector, pictures: Pictures, rng: np.random.Generator) -> Tensor:
+    wanted_2 = np.maximum(1.4 * pictures.large_extent_2, _LEAST_WINDOW)
+    width, height = np.minimum(16 * np.ceil(wanted_2 / 16), detector.size).astype(int).tolist()
+    window = (width, height)
+    images, targets = zip(*(_window(pictures, window, rng) for _ in range(WINDOWS)), strict=True)
+    cells_B5HW = detector.finder(torch.stack(images).to(detector.ground_T2.device))
+    target_B5HW = torch.stack(targets).to(cells_B5HW.device)
+    logits_BHW, heat_BHW = cells_B5HW[:, 0], target_B5HW[:, 0]
+    # Cells that are already right are most of a picture, and count for little.
+    doubt_BHW = (logits_BHW.detach().sigmoid() - heat_BHW).abs() + 0.02
+    missed = F.binary_cross_entropy_with_logits(logits_BHW, heat_BHW, doubt_BHW, reduction="sum")
+    weights_B1HW = (heat_BHW * (heat_BHW > _NEAR_CENTRE))[:, None]
+    errors_B4HW = (cells_B5HW[:, 1:] - target_B5HW[:, 1:]).abs() * weights_B1HW
+    misplaced = errors_B4HW[:, :2].sum() + 4 * errors_B4HW[:, 2:].sum()
+    return (missed + 0.15 * misplaced) / WINDOWS
+
+
+def _window(
+    pictures: Pictures, size: tuple[int, int], rng: np.random.Generator
+) -> tuple[Tensor, Tensor]:
+    """A part of a picture, usually about an object, and what the finder should say there."""
+    row = pictures.draw(rng)
+    image, boxes_N4 = Image.fromarray(pictures.pixels[row]), pictures.boxes[row]
+    extent_2 = np.minimum(size * np.exp(rng.normal(0, 0.08) + rng.normal(0, 0.04, 2)), image.size)
+    middle_2 = rng.uniform(0, image.size)
+    if len(boxes_N4) and rng.random() < 0.85:
+        odds_N = pictures.hardness[row].double().numpy()
+        chosen = rng.choice(len(odds_N), p=odds_N / odds_N.sum())
+        middle_2 = centres(boxes_N4)[chosen].numpy() + rng.normal(0, extent_2 / 8)
+    corner_2 = (middle_2 - extent_2 / 2).clip(0, image.size - extent_2)
+    far_corner_2 = np.minimum(corner_2 + extent_2, image.size)
+    image = image.resize(size, Image.Resampling.BICUBIC, (*corner_2, *far_corner_2))
+    moved_N22 = ((boxes_N4.numpy().reshape(-1, 2, 2) - corner_2) * size / extent_2).clip(0, size)
+    moved_N4 = torch.from_numpy(moved_N22.reshape(-1, 4)).float()
+    return varied(image, rng), _finder_target(moved_N4[extents(moved_N4).amin(dim=1) > 1], size)
+
+
+def _finder_target(boxes_N4: Tensor, size: tuple[int, int]) -> Tensor:
+    columns, rows = size[0] // CELL, size[1] // CELL
+    if not len(boxes_N4):
+        return torch.zeros(5, rows, columns)
+    cells_2HW = torch.stack(
+        torch.meshgrid(torch.arange(columns), torch.arange(rows), indexing="xy")
+    )
+    ways_N2HW = (centres(boxes_N4) / CELL)[..., None, None] - (cells_2HW + 0.5)
+    spreads_N211 = (extents(boxes_N4) / CELL / 8).clamp(0.7, 1.6)[..., None, None]
+    logs_NHW = -(ways_N2HW / spreads_N211).square().sum(dim=1) / 2
+    heat_HW, owner_HW = (
+        (logs_NHW - logs_NHW.amax(dim=(1, 2), keepdim=True)).clamp(min=-20).exp().max(dim=0)
+    )
+    ways_2HW = ways_N2HW.take_along_dim(owner_HW[None, None], dim=0)[0]
+    scales_2HW = (extents(boxes_N4) / USUAL_EXTENT).log()[owner_HW].movedim(-1, 0)
+    return torch.cat([heat_HW[None], ways_2HW, scales_2HW])
+
+
+@torch.no_grad()
+def finder_proposals(detector: Detector, pictures: Pictures) -> list[Tensor]:
+    """The describer trains on what the finder really marks, its mistakes included."""
+    proposals = []
+    with Progress("finding", len(pictures.pixels)) as progress:
+        for pixels_BHW3 in torch.from_numpy(pictures.pixels).split(16):
+            inputs_B3HW = as_input(pixels_BHW3.to(detector.ground_T2.device))
+            proposals += [
+                boxes.cpu() for boxes, _ in detector.finder.find(inputs_B3HW, WORTH_A_LOOK / 3)
+            ]
+            progress.advance(len(pixels_BHW3))
+    return proposals
+
+
+def describer_loss(
+    detector: Detector,
+    pictures: Pictures,
+    proposals: list[Tensor],
+    rng: np.random.Generator,
+) -> Tensor:
+    colour = list(detector.attributes).index(detector.recolor) if detector.recolor else None
+    parts: list[tuple[Tensor, ...]] = []
+    while sum(len(part[0]) for part in parts) < CROPS:
+        row = pictures.draw(rng)
+        parts.append(_crops(pictures, row, proposals[row], rng, colour))
+    crops, places, is_object_N, ways_N2, labels_NG = (
+        torch.cat(each)[:CROPS].to(detector.ground_T2.device) for each in zip(*parts, strict=True)
+    )
+    logits_N, said_ways_N2, logits_NV = detector.describer(crops, places)
+    loss = F.binary_cross_entropy_with_logits(logits_N, is_object_N.float(), reduction="sum")
+    loss = loss + 10 * (said_ways_N2 - ways_N2)[is_object_N].abs().sum()
+    groups = logits_NV[is_object_N].split(detector.group_sizes, dim=1)
+    for logits, labels in zip(groups, labels_NG[is_object_N].T, strict=True):
+        loss = loss + F.cross_entropy(logits, labels, reduction="sum", label_smoothing=0.002)
+    return loss / CROPS
+
+
+def _crops(
+    pictures: Pictures, row: int, proposed_P4: Tensor, rng: np.random.Generator, colour: int | None
+) -> tuple[Tensor, ...]:
+    def noise(rows: int, columns: int) -> Tensor:
+        return torch.from_numpy(rng.standard_normal((rows, columns), np.float32))
+
+    true_N4, image = pictures.boxes[row], Image.fromarray(pictures.pixels[row])
+    anywhere_14 = around(
+        torch.tensor(rng.uniform(0, image.size, (1, 2))), 24 * (noise(1, 2) / 2).exp()
+    )
+    boxes_K4 = torch.cat([true_N4, proposed_P4, anywhere_14.float()])
+    boxes_K4 = boxes_K4 + (0.4 + 0.025 * extents(boxes_K4).repeat(1, 2)) * noise(len(boxes_K4), 4)
+    # The last row stands for no object, so that a picture without any needs no case of its own.
+    fit_K, owner_K = F.pad(overlaps(boxes_K4, true_N4), (0, 1)).max(dim=1)
+    is_object_K, is_nothing_K = fit_K > _MATCH, fit_K < _NO_MATCH
+    chances_K = F.pad(pictures.hardness[row], (0, 1))[owner_K] * is_object_K
+    chances_K += is_nothing_K * min(0.7, 3 / (1 + int(is_nothing_K.sum())))
+    is_taken_K = (torch.from_numpy(rng.random(len(boxes_K4))) < chances_K) & (
+        extents(boxes_K4).amin(dim=1) > 1
+    )
+
+    boxes_K4, owner_K = boxes_K4[is_taken_K], owner_K[is_taken_K]
+    is_recolored = colour is not None and rng.random() < _RECOLORED_SHARE
+    shown_3HW = varied(recolored(image, rng) if is_recolored else image, rng)
+    crops, places_K5 = describer_input(shown_3HW, boxes_K4)
+    places_K5 += torch.cat([0.15 * noise(1, 2), 0.12 * noise(1, 1).expand(1, 3)], dim=1)
+    centres_K2, labels_KG = (
+        F.pad(each[row], (0, 0, 0, 1))[owner_K] for each in (pictures.centres, pictures.labels)
+    )
+    if is_recolored:
+        labels_KG[:, colour] = UNLABELLED
+    ways_K2 = (centres_K2 - centres(boxes_K4)) / crop_sides(boxes_K4)
+    return crops, places_K5, is_object_K[is_taken_K], ways_K2, labels_KG
+
+
+# How well a detector does on pictures that it did not train on.
+
+SAME_OBJECT = 0.4  # the overlap from which a box counts as that object's
+
+
+@dataclass(frozen=True)
+class DetectorScore:
+    pictures: int = 0
+    objects: int = 0
+    found: int = 0
+    wholly_right: int = 0  # found, with every attribute
+    spurious: int = 0
+    pairs: int = 0  # of found objects with known positions
+    pairs_in_order: int = 0  # both from left to right and from front to back
+
+
+def score_detector(detector: Detector, pictures: Pictures) -> DetectorScore:
+    tally: Counter[str] = Counter()
+    for row, image in enumerate(pictures.labelled):
+        (seen,) = detector.detect(torch.from_numpy(pictures.pixels[row : row + 1]))
+        truths, guesses = _matches(
+            overlaps(torch.from_numpy(image.boxes_N4).float(), seen.boxes_N4)
+        )
+        groups = seen.values_NV[guesses].split(detector.group_sizes, dim=1)
+        said_KG, labels_KG = (
+            torch.stack([g.argmax(dim=1) for g in groups], dim=1),
+            pictures.labels[row][truths],
+        )
+        tally.update(
+            pictures=1,
+            objects=len(image.boxes_N4),
+            found=len(truths),
+            wholly_right=int(((said_KG == labels_KG) | (labels_KG == UNLABELLED)).all(dim=1).sum()),
+            spurious=len(seen.boxes_N4) - len(guesses),
+        )
+        if image.positions_N2 is not None:
+            both = (torch.from_numpy(image.positions_N2)[truths], detector.positions(seen)[guesses])
+            true_KK2, said_KK2 = (each[:, None] > each for each in both)
+            pairs = len(truths) * (len(truths) - 1) // 2
+            wrong = int((true_KK2 != said_KK2).any(dim=2).triu().sum())
+            tally.update(pairs=pairs, pairs_in_order=pairs - wrong)
+    return DetectorScore(**tally)
+
+
+def _matches(overlaps_NM: torch.Tensor) -> tuple[list[int], list[int]]:
+    """Pairs of a true and a found box, the closest first."""
+    truths, guesses = [], []
+    while overlaps_NM.numel() and overlaps_NM.max() > SAME_OBJECT:
+        truth, guess = divmod(int(overlaps_NM.argmax()), overlaps_NM.shape[1])
+        overlaps_NM[truth] = overlaps_NM[:, guess] = 0
+        truths.append(truth)
+        guesses.append(guess)
+    return truths, guesses

@@ -1,1 +1,0 @@
-"""`--features hf:MODEL`: regions from a pretrained network, for any pictures."""

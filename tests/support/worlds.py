@@ -1,0 +1,9 @@
+from smtvqa.datasets.clevr import read_scenes
+from smtvqa.datasets.layouts import read_questions
+
+
+def read(folder, split):
+    """Each question of a generated split, with its scene."""
+    scenes = read_scenes(folder / "scenes" / f"CLEVR_{split}_scenes.json").scenes
+    path = folder / "questions" / f"CLEVR_{split}_questions.json"
+    return [(example, scenes[example.image]) for example in read_questions(path)]

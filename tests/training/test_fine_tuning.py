@@ -1,0 +1,170 @@
+"""`train --from`, and words that are read as their nearest known one."""
+
+import json
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+import pytest
+import torch
+
+import smtvqa
+from smtvqa import InputError
+from smtvqa.data.source import Source
+from smtvqa.runs.run import Run
+from smtvqa.text.neighbours import Neighbours
+from smtvqa.training.fine_tuning import inherit_weights
+from smtvqa.world.scenes import DIRECTIONS
+
+VECTORS = (
+    "5 3\ncube 1 0 0\nsphere 0 1 0\n. . . 1 1 1\nbox 0.9 0.1 0\norb 0.2 0.9 0.1\nzebra 0 0 1\n"
+)
+
+
+@pytest.fixture
+def vectors(tmp_path):
+    (tmp_path / "vectors.txt").write_text(VECTORS)
+    return tmp_path / "vectors.txt"
+
+
+@pytest.fixture
+def scene(val_scenes):
+    return json.loads(val_scenes.read_text())["scenes"][0]
+
+
+@pytest.fixture
+def reworded(world, question_file):
+    """The training questions with a new word for cube, and a new answer for metal."""
+    text = (world / "questions" / "CLEVR_train_questions.json").read_text()
+    questions = json.loads(text)["questions"]
+    for it in questions:
+        it["question"] = it["question"].replace("cubes", "boxes").replace("cube", "box")
+        it["answer"] = it["answer"].replace("metal", "steel")
+    return {
+        "source": question_file(questions),
+        "scenes": world / "scenes" / "CLEVR_train_scenes.json",
+    }
+
+
+@pytest.mark.parametrize("preset", ["smt-sets", "smt-tiny", "transformer-small", "question-only"])
+def test_growing_leaves_every_old_answers_score_as_it_was(
+    quick_train, world, split_of, tmp_path, preset
+):
+    parent = Run.open(quick_train(tmp_path / "run", preset=preset).folder)
+    new = split_of(["Whither hath the purplish gizmo wandered, my friend?"] * 2, [12, 3])
+    tags = [["vocative"] * len(words) for words in new.column("words")]
+    changed = new.questions.to_pydict() | {"answer": ["12", "12"], "tags": tags}
+    new = replace(new, questions=pa.table(changed))
+    grown = replace(parent, vocabulary=parent.vocabulary.grown(new, 8000, 10))
+    assert grown.vocabulary.answers == [*parent.vocabulary.answers, "12"]
+    assert grown.vocabulary.tokenizer.encode(["gizmo"])[0][0] >= len(parent.vocabulary.tokenizer)
+    assert len(grown.vocabulary.tags) > len(parent.vocabulary.tags)
+
+    inherit_weights(model := grown.new_model().eval(), grown, parent)
+    split, rows = Source(world).split("train"), np.arange(64)
+    before = parent.load_model()(parent.encode(split).batch(rows)).logits_BA
+    after = model(grown.encode(split).batch(rows)).logits_BA[:, :-1]
+    torch.testing.assert_close(after, before, atol=1e-5, rtol=0)
+
+
+def test_the_shipped_model_learns_a_word_and_an_answer_and_forgets_little(
+    reworded, world, pictured, scene, tmp_path, cli
+):
+    out = tmp_path / "run"
+    command = [
+        "train",
+        reworded["source"],
+        "--scenes",
+        reworded["scenes"],
+        "--out",
+        out,
+        "--steps",
+        200,
+    ]
+    code, _, err = cli(*command, "--from", "clevr")
+    assert code == 0 and "with 2 new words and 1 new answer" in err
+    assert smtvqa.evaluate("clevr", **reworded).accuracy < 85
+    assert smtvqa.evaluate(out, **reworded, split="all").accuracy > 95
+    assert smtvqa.evaluate(out, **reworded).on_trained_pictures == 0
+    kept = smtvqa.evaluate(out, world, features="scene").types
+    assert kept["count"].accuracy > 90 and kept["exist"].accuracy > 90
+    image = pictured / "images" / "val" / "CLEVR_val_000000.png"
+    assert (
+        smtvqa.load(out).ask(image, "How many things are there?").answer
+        == smtvqa.load().ask(image, "How many things are there?").answer
+    )
+    assert cli(*command, "--from", "clevr", "--resume")[0] == 0
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"preset": "smt-sets"}, "is a smt-tiny run. Drop --preset"),
+        ({"settings": {"width": 32}}, "do not fit another width"),
+        ({"features": "clevr"}, "was trained on features from 'scene'"),
+    ],
+)
+def test_what_cannot_be_inherited_is_refused(run, pictured, tmp_path, options, message):
+    with pytest.raises(InputError, match=message):
+        smtvqa.train(pictured, tmp_path / "new", from_run=run, **options)
+    assert not (tmp_path / "new").exists()
+
+
+def test_runs_from_different_starts_are_never_averaged(run, world, tmp_path):
+    first = smtvqa.train(world, tmp_path / "first", from_run=run, steps=1).folder
+    second = smtvqa.train(world, tmp_path / "second", from_run=first, steps=1, seed=1).folder
+    assert [it.name for it in smtvqa.compare(world, [first, second])] == [
+        "smt-tiny from=run",
+        "smt-tiny from=first",
+    ]
+
+
+def test_a_new_word_is_read_as_its_neighbour_and_a_far_one_is_declined(vectors, scene):
+    model = smtvqa.load(embeddings=vectors)
+    near, plain = (
+        model.ask(scene, f"Is there a {it}?")
+        for it in ("box left of the orb", "cube left of the sphere")
+    )
+    assert near == replace(plain, read_as={"box": "cube", "orb": "sphere"})
+    far = model.ask(scene, "Is there a zebra left of the box?")
+    assert (far.answer, far.unknown_words) == (None, ["zebra"])
+    assert smtvqa.load().ask(scene, "Is there a box?").answer is None
+    assert smtvqa.load(guess=True).ask(scene, "Is there a zebra?").answer == "yes"
+
+
+def test_with_embeddings_a_new_word_starts_as_its_neighbour(
+    reworded, vectors, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    settings = {"learning_rate": 1e-9}
+    smtvqa.train(
+        out="run", from_run="clevr", embeddings=vectors.name, steps=1, settings=settings, **reworded
+    )
+    monkeypatch.chdir(tmp_path / "run")
+    run = Run.open(".")
+    (box,), (cube,) = run.vocabulary.tokenizer.encode(["box", "cube"])
+    concepts = run.load_model().lexicon.entries["concept"]
+    assert (
+        box != cube
+        and torch.allclose(concepts[box], concepts[cube], atol=1e-6)
+        and concepts[box].norm() > 0.1
+    )
+    assert run.neighbours.of(["orb"]) == {"orb": "sphere"}
+    vectors.unlink()
+    assert (
+        smtvqa.load(".").ask({"objects": [], "directions": DIRECTIONS}, "Is there a box?").answer
+        == "no"
+    )
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("cube 1 0\nbox 1 x\n", "line 2: expected a word and then 2 numbers"),
+        ("", "holds no word vectors"),
+    ],
+)
+def test_a_bad_vector_file_is_named(vectors, content, message):
+    vectors.write_text(content)
+    with pytest.raises(InputError, match=message):
+        Neighbours(str(vectors), ["cube"]).of(["box"])
