@@ -15,7 +15,7 @@ import torch
 import torch.nn.functional as F
 
 from smtvqa.cli.tables import print_table
-from smtvqa.core.hardware import best_device, reuse_freed_memory
+from smtvqa.core.hardware import best_device
 from smtvqa.data.dataset import EncodedSplit, Sampler
 from smtvqa.data.source import Source
 from smtvqa.data.vocabulary import Vocabulary
@@ -138,7 +138,6 @@ def row(data, vocabulary, preset, changes, compiling):
 
 if __name__ == "__main__":
     torch.set_num_threads(1)
-    reuse_freed_memory()
     split = Source(sys.argv[1]).split("val")
     vocabulary = Vocabulary.learn(split, 8000)
     data = EncodedSplit(split, vocabulary, SMT.cutter)

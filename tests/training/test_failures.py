@@ -15,7 +15,7 @@ import smtvqa
 from smtvqa import InputError
 from smtvqa.models import blocks
 from smtvqa.runs.storage import deferred_interrupts, read_tensors, sole_writer, write_tensors
-from smtvqa.training.trainer import Trainer
+from smtvqa.training.trainer import Trainer, collapse
 from tests.support.training import QUICK, metrics, same_tensors
 
 SETTINGS = QUICK | {"dropout": 0.2, "validations": 30, "checkpoint_seconds": 0}
@@ -175,3 +175,34 @@ def test_sigterm_to_every_process_saves(quick_train, tmp_path, monkeypatch):
         quick_train(tmp_path / "run", settings={"workers": 1})
     assert read_tensors(tmp_path / "run/last.safetensors")[1]["step"] == 2
     assert set(multiprocessing.active_children()) <= others
+
+
+@pytest.mark.parametrize(
+    ("losses", "accuracies", "questions", "has_collapsed"),
+    [
+        pytest.param((1.0, 2.6), (48, 21), 2000, True, id="collapse"),
+        pytest.param((0.1, 0.9), (48, 55), 2000, False, id="curriculum"),
+        pytest.param((1.0, 0.1), (48, 21), 2000, False, id="overfitting"),
+        pytest.param((0.1, 0.9), (48, 21), 30, False, id="curriculum and few questions"),
+        pytest.param((0.1, 0.3), (95, 80), 2000, False, id="losses that come in late"),
+    ],
+)
+def test_what_counts_as_a_collapse(losses, accuracies, questions, has_collapsed):
+    rows = zip((1, 2), losses, accuracies, strict=True)
+    metrics = [{"step": n, "answer_loss": loss, "val_accuracy": it} for n, loss, it in rows]
+    assert bool(collapse(metrics, questions)) == has_collapsed
+
+
+def test_a_collapsed_run_stops_and_keeps_its_best_weights(quick_train, tmp_path, monkeypatch):
+    accuracies = iter((50.0, 6.0))  # so short a run has none to lose
+    monkeypatch.setattr(Trainer, "_val_accuracy", lambda _: next(accuracies))
+
+    def ruin(_, model):
+        with torch.no_grad():
+            model.head[2].bias[0] += 50
+        return {}
+
+    settings = {"validations": 3, "validation_questions": 200, "choose_after": 1}
+    with pytest.raises(InputError, match=r"collapsed: from step 6 to 12.*lower learning_rate"):
+        quick_train(tmp_path / "run", steps=18, settings=settings, watch=ruin)
+    assert read_tensors(tmp_path / "run/model.safetensors")[1]["step"] == 6

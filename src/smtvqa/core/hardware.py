@@ -1,9 +1,7 @@
 """The device and the number format that suit this machine."""
 
-import ctypes
 import importlib.util
 import os
-import platform
 import shutil
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -15,17 +13,6 @@ from smtvqa.core.settings import Settings
 
 # Below this width, casting costs a CPU more than bfloat16 products save.
 LEAST_WIDTH_FOR_CPU_BFLOAT16 = 128
-
-
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
-
-
-def reuse_freed_memory() -> None:
-    """Stop glibc from handing each freed tensor back, which costs a small model a quarter."""
-    if platform.libc_ver()[0] == "glibc":
-        libc = ctypes.CDLL(None)
-        libc.mallopt(_M_MMAP_THRESHOLD, 32 << 20)
-        libc.mallopt(_M_TRIM_THRESHOLD, 1 << 30)
 
 
 @contextmanager
@@ -75,5 +62,5 @@ def choose_precision(asked: str, device: torch.device, model: Settings) -> str:
         pays = torch.cuda.is_bf16_supported(including_emulation=False)
     else:
         wide = getattr(model, "width", 0) >= LEAST_WIDTH_FOR_CPU_BFLOAT16
-        pays = wide and torch.cpu._is_avx512_bf16_supported()
+        pays = wide and torch.cpu.get_capabilities().get("avx512_bf16", False)
     return "bfloat16" if pays else "float32"

@@ -15,7 +15,6 @@ from PIL import Image
 
 from smtvqa.core.errors import InputError, counted
 from smtvqa.core.files import file_digest, file_digests, short_hash
-from smtvqa.core.hardware import reuse_freed_memory
 from smtvqa.core.progress import Progress, refuse_or_skip, say
 from smtvqa.core.schema import GENERATED_VERSION, PICTURE_SUFFIX, WORLD_MARK
 from smtvqa.data.copies import Thumbnails, picture_key
@@ -191,7 +190,6 @@ class PictureInput(Input):
             f"extracting {counted(len(new), 'picture')} with {self._extractor.identity}"
             + (f"; {done:,} more are done already" if done else "")
         )
-        reuse_freed_memory()
         readable = _readable(new, {})
         with Progress("extracting", len(paths), done) as progress:
             while batch := dict(itertools.islice(readable, PICTURES_PER_BATCH)):

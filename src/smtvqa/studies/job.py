@@ -20,7 +20,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from smtvqa.core.errors import InputError
 from smtvqa.core.files import read_json, write_json
-from smtvqa.core.hardware import best_device, reuse_freed_memory
+from smtvqa.core.hardware import best_device
 from smtvqa.core.progress import say
 from smtvqa.data.prepared import Split
 from smtvqa.data.source import Source
@@ -134,7 +134,6 @@ def steps_in(minutes: float, config: RunConfig, train: Split) -> int:
     """From a short trial, which passes through the curriculum in the same proportions."""
     some = train.take(slice(None, None, 1 + len(train) // _QUESTIONS))
     vocabulary = Vocabulary.learn(some, config.training.most_tokens, config.training.most_answers)
-    reuse_freed_memory()
     clock = time.process_time if counts_core_time() else time.perf_counter
 
     def seconds_a_step(steps: int) -> float:

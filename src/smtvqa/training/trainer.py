@@ -11,7 +11,7 @@ import torch
 
 from smtvqa.core import distributed
 from smtvqa.core.errors import InputError, missing_extra
-from smtvqa.core.hardware import best_device, choose_precision, reuse_freed_memory
+from smtvqa.core.hardware import best_device, choose_precision
 from smtvqa.core.progress import Progress, say
 from smtvqa.core.trust import require_trusted
 from smtvqa.data.prepared import Split
@@ -59,7 +59,6 @@ class Trainer:
         log: Callable[[Metrics], None] | None = None,
     ) -> None:
         """Train to the end, or until `should_stop`. Either way the last checkpoint is current."""
-        reuse_freed_memory()
         state, last_saved = self.state, time.monotonic()
         with Progress("training", self.total_steps, state.step) as progress:
             while state.step < self.total_steps:
@@ -100,13 +99,7 @@ class Trainer:
         norm = torch.nn.utils.clip_grad_norm_(self.model.parameters(), limit, foreach=True)
         *values, gradient_norm = torch.stack([*losses.values(), norm]).tolist()
         if not math.isfinite(sum(values) + gradient_norm):
-            raise InputError(
-                f"the loss or its gradient is not finite at step {state.step + 1}. "
-                f"{self.run.folder} keeps its last good checkpoint. Train into a new folder with "
-                "a lower learning_rate"
-                + (", and with --from to start from its best weights" if state.best_step else "")
-                + "."
-            )
+            raise self._failure(f"the loss or its gradient is not finite at step {state.step + 1}")
 
         self.optimizers.step(settings.rate_at(state.step, self.total_steps))
         state.step += 1
@@ -131,6 +124,8 @@ class Trainer:
             }
         )
         say(f"step {state.step:,}: loss {losses['answer_loss']:.3f}, validation {accuracy:.1f}%")
+        if cause := collapse(state.metrics, len(self._val)):
+            raise self._failure(cause)
         provisional = state.best_step < self.settings.choose_after * self.total_steps
         if provisional or accuracy >= state.best_accuracy:
             self._choose(accuracy)
@@ -149,6 +144,13 @@ class Trainer:
                 say(f"{error}. The weights of step {self.state.step:,} take its place.")
                 self._choose(self._val_accuracy())
 
+    def _failure(self, cause: str) -> InputError:
+        best = ", and with --from to start from its best weights" if self.state.best_step else ""
+        return InputError(
+            f"{cause}. {self.run.folder} keeps its last good checkpoint. Train into a new folder "
+            f"with a lower learning_rate or a longer warmup_steps{best}."
+        )
+
     def _val_accuracy(self) -> float:
         answers, _ = likeliest_answers(self.model, self._val, self.passes.limit.most)
         return 100 * float(self._val_soft_targets.earned(answers).mean())
@@ -165,6 +167,25 @@ class Trainer:
         between = self._validate_every * self.settings.batch_size
         size = min(self.settings.validation_questions, between)
         return val.take(np.sort(np.random.default_rng(0).permutation(len(val))[:size]))
+
+
+def collapse(metrics: Sequence[Metrics], val_questions: int) -> str | None:
+    """Says so if the loss has soared and the accuracy has fallen by more than chance explains.
+
+    Harder questions in a curriculum raise only the loss, and overfitting lowers only the accuracy.
+    """
+    now, best = metrics[-1], max(metrics, key=lambda it: it["val_accuracy"])
+    noise = 50 * math.sqrt(2 / val_questions)  # the most that a difference's standard error can be
+    fall = best["val_accuracy"] - now["val_accuracy"]
+    if now["answer_loss"] < 1.5 * best["answer_loss"] or fall < max(
+        best["val_accuracy"] / 3, 4 * noise
+    ):
+        return None
+    return (
+        f"training has collapsed: from step {best['step']:,} to {now['step']:,} the loss rose from "
+        f"{best['answer_loss']:.2f} to {now['answer_loss']:.2f}, and the validation accuracy fell "
+        f"from {best['val_accuracy']:.1f}% to {now['val_accuracy']:.1f}%"
+    )
 
 
 def _soft_targets(run: Run, split: Split) -> SoftTargets:

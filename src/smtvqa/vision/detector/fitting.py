@@ -12,7 +12,7 @@ from PIL import Image
 from torch import Tensor, nn
 
 from smtvqa.core.errors import InputError
-from smtvqa.core.hardware import best_device, reuse_freed_memory
+from smtvqa.core.hardware import best_device
 from smtvqa.core.muon import Muon
 from smtvqa.core.progress import Progress
 from smtvqa.core.schema import LabelledImage
@@ -42,7 +42,6 @@ def fit_detector(
     recolor: str | None,
 ) -> Detector:
     """Each network gets half of the steps."""
-    reuse_freed_memory()
     rng = np.random.default_rng(seed)
     pictures = Pictures(sources, size, attributes, rng)
     with torch.random.fork_rng():
