@@ -9,14 +9,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import smtvqa
-from smtvqa.core.batch import MOVES
 from smtvqa.data.dataset import EncodedSplit
 from smtvqa.data.source import Source
 from smtvqa.data.vocabulary import Vocabulary
 from smtvqa.models.sets import SetsSettings, SMTSets
+from smtvqa.models.sets.operators import alike, on_side
 from smtvqa.models.sets.readout import count_chances
-from smtvqa.models.sets.relations import alike, on_side
-from smtvqa.models.sets.stack import SetStack
+from smtvqa.models.sets.stack import MOVES, SetStack
 from smtvqa.runs.run import Run
 
 OBJECTS = range(5)
@@ -31,7 +30,7 @@ def test_count_chances_equal_a_sum_over_all_subsets(chances):
     assert count_chances(torch.tensor(chances)).tolist() == pytest.approx(expected, abs=1e-5)
 
 
-@given(st.lists(st.tuples(st.sampled_from(MOVES), st.frozensets(st.sampled_from(OBJECTS)))))
+@given(st.lists(st.tuples(st.sampled_from([*MOVES]), st.frozensets(st.sampled_from(OBJECTS)))))
 def test_the_stack_equals_a_list_of_python_sets(steps):
     def tensor(things):
         return torch.tensor([float(i in things) for i in OBJECTS])[:, None, None]

@@ -14,8 +14,6 @@ import torch.nn.functional as F
 from torch import Tensor
 
 MAX_TOKENS = 512
-MOVES = ("none", "and", "or", "close")  # on a stack of sets
-TESTS = ("exists", "as many", "fewer", "more", "alike")  # of the final sets
 
 
 @dataclass(frozen=True)
@@ -85,10 +83,11 @@ class SetTrace:
 
     presence_BN: Tensor  # each region's chance of being an object
     word_filters_BWN: Tensor  # the chance that each token lets each region through
+    moves: Sequence[Sequence[str]]  # for each question, the name of each step's move on the stack
     waiting_BLN: Tensor  # the set on top of the stack after each step
     has_waiting_B: Tensor  # at the end
     merged_BN: Tensor  # the last set, with all that still waited merged in
-    tests_BT: Tensor  # the weights of TESTS
+    tests: Sequence[str]  # for each question, the name of the test with the most weight
     meanings_A3: Tensor  # whether an answer says that the test holds or fails, or describes
 
 
@@ -99,7 +98,6 @@ class Output:
     # What each step did, where a model has steps. Zero in those that a question did not run.
     phrases_BLW: Tensor | None = None
     module_weights_BLM: Tensor | None = None  # in the order of the model's `module_names`
-    moves_BL4: Tensor | None = None  # 1 for the one of MOVES that was made
     sets_BLN: Tensor | None = None  # each region's chance of being in the set after the step
     set_trace: SetTrace | None = None  # never in training
     # Weighted means over the questions. The loss adds the absolute values of their means over the

@@ -4,7 +4,7 @@ import dataclasses
 import tomllib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any, Self, TypeVar
+from typing import Any, ClassVar, Self, TypeVar
 
 from smtvqa.core.errors import InputError
 
@@ -22,6 +22,9 @@ def setting(
 
 @dataclass(frozen=True)
 class Settings:
+    # Settings that say what the weights mean. Fine-tuning keeps them, even if the shapes would fit.
+    fixed_by_weights: ClassVar[tuple[str, ...]] = ()
+
     def __post_init__(self) -> None:
         for field in dataclasses.fields(self):
             _check(field, getattr(self, field.name))

@@ -4,37 +4,25 @@ from collections.abc import Mapping, Sequence
 
 from smtvqa.core.errors import first_few
 from smtvqa.explain.answer import Answer, Ending, Word
+from smtvqa.models import sets
 
 IN_A_SET, NOTABLE_WEIGHT = 0.5, 0.1
 _MOST_NAMED = 2
-MODULES = {
-    "filter": "keeps the objects that fit the phrase",
-    "skip": "leaves the set as it is",
-    "relate": "goes to what lies in the phrase's direction",
-    "match": "goes to the others that are alike in this",
-}
-MOVES = {
-    "and": "First puts the set aside, to intersect or compare, and starts anew",
-    "or": "First puts the set aside, to unite or compare, and starts anew",
-    "close": "Then merges in any set that was put aside",
-}
+MOVES = {name: description for name, description in sets.MOVES.items() if description}
 INPUTS = {
     "scene": "The model saw the true scene, not pixels.",
     "pixels": "The model saw regions found in the picture.",
     "features": "The model saw regions from a feature file.",
-}
-_TESTS = {
-    "exists": "is there any selected object",
-    "as many": "are there as many selected objects as were put aside",
-    "fewer": "are there fewer selected objects than were put aside",
-    "more": "are there more selected objects than were put aside",
-    "alike": "is the selected object like the one put aside",
 }
 _STATEMENTS = {
     "count": "Counts the selected objects.",
     "count or name": "Counts the selected objects, or reads a number off one.",
     "describes": "Describes the selected object.",
 }
+
+
+def job_of(module: str) -> str:
+    return sets.OPERATORS[module].description if module in sets.OPERATORS else ""
 
 
 def chosen_modules(weights: Mapping[str, float]) -> dict[str, float]:
@@ -65,7 +53,8 @@ def selection(it: Answer, chances: Sequence[float]) -> str:
 
 def ending_of(ending: Ending) -> str:
     merging = "Merges in what was put aside. " if ending.merges else ""
-    return merging + (_STATEMENTS.get(ending.statement) or f"Tests: {_TESTS[ending.test]}?")
+    testing = f"Tests: {sets.TESTS[ending.test].description}?"
+    return merging + _STATEMENTS.get(ending.statement, testing)
 
 
 def notes_on(it: Answer) -> list[str]:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from smtvqa.core.batch import MOVES, Batch, Output
+from smtvqa.core.batch import Batch, Output
 from smtvqa.core.errors import first_few, meant_by
 from smtvqa.core.hardware import best_device
 from smtvqa.core.progress import Progress, say
@@ -151,13 +151,13 @@ def steps_of(run: Run, model: Model, batch: Batch, output: Output, row: int) -> 
     """Those that the batch's question ran."""
     if output.module_weights_BLM is None:
         return []
-    shown_BLW, moves_BL4, sets_BLN = output.phrases_BLW, output.moves_BL4, output.sets_BLN
+    shown_BLW, trace, sets_BLN = output.phrases_BLW, output.set_trace, output.sets_BLN
     decode, tokens_W = run.vocabulary.tokenizer.decode, batch.tokens_BW[row]
     return [
         AnswerStep(
             "" if shown_BLW is None else decode(tokens_W[shown_BLW[row, step]].tolist()),
             dict(zip(model.module_names, weights, strict=True)),
-            None if moves_BL4 is None else MOVES[moves_BL4[row, step].argmax()],
+            None if trace is None else trace.moves[row][step],
             None if sets_BLN is None else sets_BLN[row, step].tolist(),
         )
         for step, weights in enumerate(output.module_weights_BLM[row].tolist())

@@ -9,7 +9,7 @@ import numpy as np
 from PIL import Image
 
 from smtvqa.core.api import public
-from smtvqa.core.batch import TESTS, Output
+from smtvqa.core.batch import Output
 from smtvqa.core.errors import InputError, first_few
 from smtvqa.core.hardware import best_device
 from smtvqa.core.schema import Example, Regions, Scene, clean_question
@@ -22,6 +22,7 @@ from smtvqa.explain.explanation import Explanation
 from smtvqa.inference.answering import adjusted, answer_to
 from smtvqa.inference.forward import answer_chances
 from smtvqa.models import Model
+from smtvqa.models.sets import TESTS
 from smtvqa.runs.run import Run
 from smtvqa.text.parser import parser_identity
 from smtvqa.vision.extractor import SCENE, SHIPPED_RUN, graph_regions, input_kind, scene_regions
@@ -180,9 +181,7 @@ def _ending(run: Run, steps: Sequence[AnswerStep], output: Output) -> Ending | N
     statement = ("holds", "fails", "describes")[trace.meanings_A3[number].argmax()]
     if sizes.numerals[number] is not None:
         statement = "count or name" if sizes.numerals_may_name else "count"
-    # A comparison with nothing to compare to is computed as "exists".
-    has_second = bool(trace.has_waiting_B[0])
-    test = TESTS[trace.tests_BT[0].argmax()] if has_second else "exists"
-    if statement in ("holds", "fails") and test != "exists":
+    test, has_second = trace.tests[0], bool(trace.has_waiting_B[0])
+    if statement in ("holds", "fails") and TESTS[test].compares:
         return Ending(statement, test, steps[-1].objects or [], trace.waiting_BLN[0, -1].tolist())
     return Ending(statement, test, trace.merged_BN[0].tolist(), None, has_second)

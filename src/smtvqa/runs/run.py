@@ -26,6 +26,7 @@ from smtvqa.data.splits import INHERITED_FILE, OWN_FILE, SEEN_FILES, VALIDATION_
 from smtvqa.data.vocabulary import VOCABULARY_FILES, Vocabulary
 from smtvqa.models import MODELS, Model
 from smtvqa.runs.config import RunConfig
+from smtvqa.runs.migrations import migrated_settings
 from smtvqa.runs.requirements import reads_programs, require_needs, unlike_features
 from smtvqa.runs.storage import LOCK, read_tensors, set_weights, under
 from smtvqa.text.neighbours import NEARLY_THE_SAME, RELATED, Neighbours
@@ -102,7 +103,8 @@ class Run:
         try:
             if about["format"] != RUN_FORMAT:
                 raise InputError(f"this smtvqa reads format {RUN_FORMAT}, not {about['format']!r}")
-            config = RunConfig.from_values(about["preset"], about["model"], about["settings"])
+            settings = migrated_settings(about["model"], about["settings"])
+            config = RunConfig.from_values(about["preset"], about["model"], settings)
             keys = ("source", "fingerprint", "questions")
             data = {name: {k: about["data"][name][k] for k in keys} for name in ("train", "val")}
             texts = [about["preset"], about["parser"], about["extractor"]]

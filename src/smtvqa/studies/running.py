@@ -20,6 +20,7 @@ from smtvqa.data.source import Source
 from smtvqa.data.spec import InputSpec
 from smtvqa.data.splits import TrainedOn, training_splits
 from smtvqa.presets import read_preset
+from smtvqa.runs.migrations import migrated_settings
 from smtvqa.runs.requirements import Lacking, require_needs
 from smtvqa.runs.storage import deferred_interrupts, sole_writer
 from smtvqa.studies import job
@@ -156,7 +157,8 @@ def _require_same_presets(plan: Plan, rows: Sequence[Row]) -> None:
     for row in rows:
         now = row.config
         for result in plan.results(row):
-            before = now.from_values(row.preset, now.model_name, result["settings"]).decisive_values
+            stored = migrated_settings(now.model_name, result["settings"])
+            before = now.from_values(row.preset, now.model_name, stored).decisive_values
             changed = [
                 key
                 for key, it in now.decisive_values.items()

@@ -24,9 +24,10 @@ def config_from(parent: Run, preset: str | None, overrides: Mapping[str, Any]) -
     usual |= {name: of_preset[name] for name in OF_THE_MACHINE}
     usual |= read_preset(parent.config.preset).fine_tuning
     config = parent.config.overridden(usual).overridden(overrides)
-    sizes = parent.vocabulary.sizes
-    if _shapes(config, sizes) != _shapes(parent.config, sizes):
-        changed = [name for name in config.model.names() if name in overrides]
+    sizes, now, before = parent.vocabulary.sizes, config.values, parent.config.values
+    changed = [name for name in config.model.fixed_by_weights if now[name] != before[name]]
+    if changed or _shapes(config, sizes) != _shapes(parent.config, sizes):
+        changed = changed or [name for name in config.model.names() if name in overrides]
         raise InputError(f"the weights of {parent.name} do not fit another {' or '.join(changed)}")
     return config
 

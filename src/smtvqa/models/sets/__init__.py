@@ -4,7 +4,9 @@ Axes are those of batch.py, and K programs tried for a question, D width, S stac
 axis comes last in the loop over phrases: the others are too short for a CPU's vector units.
 """
 
-from smtvqa.models.sets.model import SMTSets
-from smtvqa.models.sets.settings import SetsSettings
+from smtvqa.models.sets.model import SetsSettings, SMTSets
+from smtvqa.models.sets.operators import OPERATORS
+from smtvqa.models.sets.readout import TESTS
+from smtvqa.models.sets.stack import MOVES
 
-__all__ = ["SMTSets", "SetsSettings"]
+__all__ = ["MOVES", "OPERATORS", "TESTS", "SMTSets", "SetsSettings"]

@@ -1,21 +1,83 @@
 """The model: read the words, choose, run the phrases in turn, and answer."""
 
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
 import torch
 from torch import Tensor
 
 from smtvqa.core.batch import Batch, Output, SetTrace, Sizes
+from smtvqa.core.errors import InputError, unknown_name
+from smtvqa.core.settings import MOST_REPEATS, MOST_WIDTH, Settings, setting
 from smtvqa.models.base import Model
-from smtvqa.models.sets.axes import batch_first, batch_last
-from smtvqa.models.sets.controller import Choices, choice_costs, choose
-from smtvqa.models.sets.learned import LearnedModules
-from smtvqa.models.sets.lexicon import Lexicon, Reading
+from smtvqa.models.sets.lexicon import Choices, Lexicon, Reading, batch_first, batch_last, choose
+from smtvqa.models.sets.operators import (
+    OPERATORS,
+    Blend,
+    Context,
+    Filter,
+    Learned,
+    Operator,
+    alike,
+)
 from smtvqa.models.sets.perception import GenericPerception, NamedPerception
-from smtvqa.models.sets.readout import FinalSets, Readout, measure
-from smtvqa.models.sets.relations import alike, follow, on_side
-from smtvqa.models.sets.settings import FEWEST_PROGRAMS, SetsSettings
-from smtvqa.models.sets.stack import SetStack
+from smtvqa.models.sets.readout import TESTS, Exists, FinalSets, Readout, measure
+from smtvqa.models.sets.stack import MOVES, SetStack
 
-OPERATORS = ("skip", "relate", "match")
+FEWEST_PROGRAMS = 2  # moves are learned from how programs differ
+
+
+@dataclass(frozen=True)
+class SetsSettings(Settings):
+    fixed_by_weights = ("bank", "tests")
+
+    width: int = setting(32, least=2, most=MOST_WIDTH)
+    # A run stores these names, so it keeps its meaning when the defaults grow.
+    bank: tuple[str, ...] = tuple(OPERATORS)
+    tests: tuple[str, ...] = tuple(TESTS)
+    operators: bool = True  # without them, the bank is `filter` and the learned modules
+    learned_modules: int = setting(0, most=MOST_REPEATS)
+    learned_width: int = setting(16, least=2, most=MOST_WIDTH)
+    programs: int = setting(
+        8, least=FEWEST_PROGRAMS, most=MOST_REPEATS
+    )  # tried for each question while exploring
+    exploring: float = setting(0.6, most=1)  # the share of the run in which choices stay open
+    module_cost: float = setting(0.02)
+    move_cost: float = setting(0.03)
+    closing_bonus: float = setting(0.05)
+    openness: float = setting(0.001)
+    decisiveness: float = setting(0.003)
+    lasso: float = setting(3e-4)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        _check_names("bank", self.bank, "operator", OPERATORS, first=Filter.name)
+        _check_names("tests", self.tests, "test", TESTS, first=Exists.name)
+        if not (self.operators or self.learned_modules):
+            raise InputError("with operators=false, learned_modules must be at least 1")
+
+    def unused(self) -> dict[str, str]:
+        idle = {"precision": "smt-sets always computes in float32"}
+        if not self.operators:
+            idle["bank"] = "operators is false"
+        if not self.learned_modules:
+            idle["learned_width"] = "learned_modules is 0"
+        if self.exploring == 0:
+            idle |= dict.fromkeys(("programs", "openness"), "exploring is 0")
+        if self.exploring == 1:
+            idle["decisiveness"] = "exploring is 1"
+        return idle
+
+
+def _check_names(
+    key: str, names: Sequence[object], kind: str, known: Collection[str], first: str
+) -> None:
+    for name in names:
+        if not isinstance(name, str) or name not in known:
+            raise InputError(f"the setting {key}: {unknown_name(kind, str(name), known)}")
+    # The first has the head start, and stands in where another cannot apply.
+    if not names or names[0] != first or len(set(names)) < len(names):
+        raise InputError(f"the setting {key} must start with {first!r}, and name each {kind} once")
 
 
 class SMTSets(Model):
@@ -24,19 +86,29 @@ class SMTSets(Model):
 
     def __init__(self, settings: SetsSettings, sizes: Sizes) -> None:
         super().__init__(settings, sizes)
-        self.settings, width, learned = settings, settings.width, settings.learned_modules
-        self.module_names = (
-            "filter",
-            *(OPERATORS if settings.operators else ()),
-            *(f"learned {number + 1}" for number in range(learned)),
-        )
+        self.settings, width, count = settings, settings.width, settings.learned_modules
         self.encoder = (GenericPerception if sizes.generic else NamedPerception)(
             sizes.features, width
         )
-        job_width = settings.learned_width if learned else 0
-        self.lexicon = Lexicon(sizes.tokens, width, len(self.module_names), job_width)
-        self.learned = LearnedModules(learned, width, job_width) if learned else None
+        named = [OPERATORS[name](width) for name in settings.bank]
+        used = named if settings.operators else named[:1]
+        learned = Learned(width, settings.learned_width, count) if count else None
+        self.bank = [*used, learned] if learned else used
+        self.tests = [TESTS[name](width) for name in settings.tests]
+        self.module_names = tuple(name for it in self.bank for name in it.names)
+        # A stored optimiser state knows the weights by their order, so idle entries keep a place.
+        entries = [
+            *(it.entries() for it in named),
+            {"subject": width, "test": len(self.tests)},
+            *(it.entries() for it in self.tests),
+            learned.entries() if learned else {"job": 0},
+        ]
+        self.lexicon = Lexicon(sizes.tokens, width, len(self.module_names), entries)
+        self.learned = learned
         self.readout = Readout(width, sizes)
+        for kind, parts in (("operator", used), ("test", self.tests)):
+            for part in parts:  # for any weights of its own
+                self.add_module(f"{kind} {part.name}", part)
 
     def forward(self, batch: Batch) -> Output:
         # Chances near 0 and 1 need float32, and the tensors are too small to gain from less.
@@ -49,32 +121,30 @@ class SMTSets(Model):
         exploring = self.progress < self.settings.exploring
         draws = self.settings.programs if exploring else FEWEST_PROGRAMS
         choices = choose(reading, draws if self.training else None)
-        skip_L1B, relate_L1B, match_L1B = self._operator_weights(choices, reading)
+        weights = self._weights(choices, reading)
 
-        # A phrase that matched has spent its subject. The others say what is being asked.
-        asks_BL1 = batch_first(reading.is_phrase_L1B - match_L1B).detach()
-        subject_BLA = self.readout.subject_logits(reading.subject_BLD)
+        spent_L1B = sum(weight for it, weight in weights.items() if it.spends_subject)
+        asks_BL1 = batch_first(reading.is_phrase_L1B - spent_L1B).detach()
+        subject_BLA = self.readout.subject_logits(reading.entries_BLX["subject"])
         prior_B1A = (asks_BL1 * subject_BLA).sum(dim=1, keepdim=True)
-        test_logs_BT = self.readout.test_log_weights((asks_BL1 * reading.test_logits_BLT).sum(1))
-
         fits_BNA = self.readout.fit(objects_BND)
         subjects_BLA = self.readout.among_descriptions(torch.cat([subject_BLA, prior_B1A], dim=1))
-        alike_LNNB, asked_alike_1NNB = alike(subjects_BLA, fits_BNA).split([len(match_L1B), 1])
-        beside_LNNB = on_side(reading.side_L2B, batch.positions_BN2)
-        others_NN1 = 1 - torch.eye(fits_BNA.shape[1], device=fits_BNA.device)[..., None]
-        hops_LNNB = torch.addcmul(relate_L1B[:, None] * beside_LNNB, match_L1B[:, None], alike_LNNB)
-        final, sets_LNKB, waiting_LKB, tops_NKB = self._run(
+        alike_LNNB, asked_alike_1NNB = alike(subjects_BLA, fits_BNA).split([asks_BL1.shape[1], 1])
+        context = Context(
             batch,
-            objects_BND,
             reading,
-            choices,
+            objects_BND,
+            real_N1B=batch_last(~batch.region_pad_BN)[:, None].float(),
             presence_N1B=batch_last(presence_BN)[:, None],
-            hops_LNNB=hops_LNNB * others_NN1,
-            hop_weights_L1B=relate_L1B + match_L1B,
-            filters_LNB=reading.filter_LNB + skip_L1B * (1 - reading.filter_LNB),
+            fits_BNA=fits_BNA,
+            alike_LNNB=alike_LNNB,
+            asked_alike_NNB=asked_alike_1NNB[0],
+            asks_BL1=asks_BL1,
         )
+        test_logs_BT = self.readout.test_log_weights(context)
+        final, sets_LNKB, waiting_LKB, tops_NKB = self._run(context, weights, choices.moves_L4KB)
 
-        measures = measure(final, asked_alike_1NNB[0], lenient=exploring or not self.training)
+        measures = measure(final, self.tests, context, lenient=exploring or not self.training)
         shares_KB = choices.shares()
         counts_BC, tests_BT, chosen_BN = ((each * shares_KB).sum(dim=1).T for each in measures)
         logits_BA = self.readout(
@@ -83,68 +153,53 @@ class SMTSets(Model):
             holds_B=(test_logs_BT.exp() * tests_BT).sum(dim=1),
             described_BA=(chosen_BN[..., None] * fits_BNA).sum(dim=1),
         )
-        costs = choice_costs(reading, choices, test_logs_BT, waiting_LKB, self.settings, exploring)
         trace, weights_LMB = None, choices.weights_LMB
-        if self.settings.operators and not self.training:  # a match that is left out only filters
-            left_out_L1B = weights_LMB[:, 3:4] - match_L1B
-            others_LMB = (weights_LMB[:, 1:3], match_L1B, weights_LMB[:, 4:])
-            weights_LMB = torch.cat([weights_LMB[:, :1] + left_out_L1B, *others_LMB], dim=1)
         if not self.training:
+            applied_LMB = torch.cat([*weights.values()], dim=1)
+            left_out_L1B = (weights_LMB - applied_LMB).sum(dim=1, keepdim=True)  # it only filters
+            weights_LMB = torch.cat([applied_LMB[:, :1] + left_out_L1B, applied_LMB[:, 1:]], dim=1)
+            has_second_B, moves = final.has_second_KB[0] > 0, list(MOVES)
+            made_BL = choices.moves_L4KB[:, :, 0].argmax(dim=1).T
             trace = SetTrace(
                 presence_BN,
                 reading.word_filter_logs_BWN.exp(),
+                [[moves[number] for number in made_L] for made_L in made_BL.tolist()],
                 batch_first(torch.stack(tops_NKB)[:, :, 0]) * presence_BN[:, None],
-                final.has_second_KB[0] > 0,
+                has_second_B,
                 final.whole_NKB[:, 0].T,
-                test_logs_BT.exp(),
+                self._tests_made(test_logs_BT, has_second_B),
                 self.readout.answer_meanings()[: logits_BA.shape[1]],
             )
         return Output(
             logits_BA,
-            losses=costs | {"lasso": self._lasso(exploring)},
+            losses=self._costs(reading, choices, test_logs_BT, waiting_LKB, exploring),
             phrases_BLW=batch.phrases_BLW,
             module_weights_BLM=batch_first(weights_LMB),
-            moves_BL4=batch_first(choices.moves_L4KB[:, :, 0]),
             sets_BLN=batch_first(sets_LNKB[:, :, 0] * reading.is_phrase_L1B),
             set_trace=trace,
         )
 
-    def _operator_weights(self, choices: Choices, reading: Reading) -> tuple[Tensor, ...]:
-        if not self.settings.operators:
-            return (torch.zeros_like(reading.is_phrase_L1B),) * len(OPERATORS)
-        skip_L1B, relate_L1B, match_L1B = choices.weights_LMB[:, 1:4, None].unbind(1)
-        # "Do A and B have the same size" ends with nothing to match yet, so there it only asks.
-        return skip_L1B, relate_L1B, match_L1B * ~reading.opens_clause_LB[:, None]
+    def _weights(self, choices: Choices, reading: Reading) -> dict[Operator, Tensor]:
+        """Each operator's, as (L, M, B) over its own modules, and 0 where it cannot apply."""
+        chosen = choices.weights_LMB.split([len(it.names) for it in self.bank], dim=1)
+        return {
+            it: weight_LMB if it.opens_clauses else weight_LMB * ~reading.opens_clause_LB[:, None]
+            for it, weight_LMB in zip(self.bank, chosen, strict=True)
+        }
 
     def _run(
-        self,
-        batch: Batch,
-        objects_BND: Tensor,
-        reading: Reading,
-        choices: Choices,
-        *,
-        presence_N1B: Tensor,
-        hops_LNNB: Tensor,
-        hop_weights_L1B: Tensor,
-        filters_LNB: Tensor,
+        self, context: Context, weights: dict[Operator, Tensor], moves_L4KB: Tensor
     ) -> tuple[FinalSets, Tensor, Tensor, list[Tensor]]:
         """The final sets. For each phrase: its set, whether one waited, and which waits after it.
 
         A region's presence weighs in where a set is read. As a filter it would fade at every step.
         """
-        _, ands_LKB, ors_LKB, closes_LKB = choices.moves_L4KB.unbind(1)
+        reading, presence_N1B, bank = context.reading, context.presence_N1B, Blend(context, weights)
+        _, ands_LKB, ors_LKB, closes_LKB = moves_L4KB.unbind(1)
         pushes_LKB = ands_LKB + ors_LKB
-        real_N1B = batch_last(~batch.region_pad_BN)[:, None].float()
-        real_NKB = real_N1B.expand(-1, pushes_LKB.shape[1], -1)
+        real_NKB = context.real_N1B.expand(-1, pushes_LKB.shape[1], -1)
         stack = SetStack(real_NKB, depth=max(1, int(pushes_LKB.sum(dim=0).max())))
-
-        first_learned = len(self.module_names) - self.settings.learned_modules
-        learned_weights_LMB = choices.weights_LMB[:, first_learned:]
-        stays_L1B = 1 - hop_weights_L1B - learned_weights_LMB.sum(dim=1, keepdim=True)
-        tokens_BND = self.learned.tokens(objects_BND, batch) if self.learned else None
-        # One unbind is far cheaper to differentiate than L selections.
-        hops, stays, refers = hops_LNNB.unbind(), stays_L1B.unbind(), reading.refers_L1B.unbind()
-        filters = (filters_LNB[:, :, None] * real_N1B).unbind()
+        refers = reading.refers_L1B.unbind()
 
         set_NKB, earlier_NKB = real_NKB, None
         sets, waiting, tops = [], [], []
@@ -160,13 +215,7 @@ class SMTSets(Model):
             set_NKB = set_NKB.lerp(real_NKB, pushes_LKB[step])
             if earlier_NKB is not None:
                 set_NKB = set_NKB.lerp(set_NKB * earlier_NKB, refers[step])
-
-            reached_NKB = follow(set_NKB * presence_N1B, hops[step])
-            mixed_NKB = torch.addcmul(reached_NKB, stays[step], set_NKB)
-            if self.learned:
-                new_MNKB = self.learned(tokens_BND, reading.job_BLD[:, step], set_NKB, real_NKB)
-                mixed_NKB = mixed_NKB + (learned_weights_LMB[step, :, None, None] * new_MNKB).sum(0)
-            set_NKB = stack.close(mixed_NKB * filters[step], closes_LKB[step])
+            set_NKB = stack.close(bank(step, set_NKB, stack), closes_LKB[step])
             sets.append(set_NKB.detach())
             if not self.training:
                 tops.append(stack.top())
@@ -176,7 +225,45 @@ class SMTSets(Model):
         final = FinalSets(whole_NKB, first_NKB, second_NKB, (stack.size_KB > 0).float(), all_NKB)
         return final, torch.stack(sets) * presence_N1B.detach(), torch.stack(waiting), tops
 
-    def _lasso(self, exploring: bool) -> Tensor:
-        # At full strength from the start, it would outweigh the first hints of a rare word.
+    def _tests_made(self, test_logs_BT: Tensor, has_second_B: Tensor) -> list[str]:
+        """A comparison with nothing to compare to is computed as "exists"."""
+        chosen = (self.tests[number] for number in test_logs_BT.argmax(dim=1).tolist())
+        return [
+            it.name if has_second or not it.compares else Exists.name
+            for it, has_second in zip(chosen, has_second_B.tolist(), strict=True)
+        ]
+
+    def _costs(
+        self,
+        reading: Reading,
+        choices: Choices,
+        test_logs_BT: Tensor,
+        waiting_LKB: Tensor,
+        exploring: bool,
+    ) -> dict[str, Tensor]:
+        """`waiting_LKB` marks the phrases at which the stack held a set."""
+        real_L1B, settings = reading.is_phrase_L1B, self.settings
+        module_logs_LMB, move_logs_L4B = choices.module_logs_LMB, choices.move_logs_L4B
+        moves_L4B = move_logs_L4B.exp() * real_L1B
+        # Closing early is rewarded, so that "both A and B" also ends inside a longer description.
+        useful_closes = (moves_L4B[:, -1] * waiting_LKB.float().mean(dim=1)).sum()
+        effort = (
+            settings.module_cost * (choices.weights_LMB[:, 1:].sum() + reading.refers_L1B.sum())
+            + settings.move_cost * (moves_L4B[:, 1:].sum() - useful_closes)
+            - settings.closing_bonus * useful_closes
+        )
+        if exploring:
+            # Unlike an entropy bonus, this still pulls on a choice whose chance is nearly 0.
+            # Against `effort` it holds each unproven choice at a few percent.
+            logs = (module_logs_LMB * real_L1B).sum() / 2 + (move_logs_L4B * real_L1B).sum()
+            doubt = -settings.openness * (logs + 2 * test_logs_BT.sum())
+        else:
+            entropy = (
+                -(choices.weights_LMB * module_logs_LMB).sum() - (moves_L4B * move_logs_L4B).sum()
+            )
+            doubt = settings.decisiveness * entropy
+        questions = real_L1B.shape[-1]
+        # At full strength from the start, the lasso would outweigh the first hints of a rare word.
         votes = self.lexicon.choice_size() * (0.1 if exploring else 1)
-        return self.settings.lasso * (votes + 2 * self.lexicon.subject_size())
+        lasso = settings.lasso * (votes + 2 * self.lexicon.subject_size())
+        return {"effort": effort / questions, "doubt": doubt / questions, "lasso": lasso}

@@ -1,19 +1,23 @@
-"""From the final sets to an answer.
+"""From the final sets to an answer. To add a test, write its class and list it in TESTS.
 
 Each answer is a statement about them. A numeral states a count. Any other answer learns whether it
 means "the test holds", "it fails", or "this describes the object". An answer's score is the chance
 of its statement, times a prior from the words that says which answers are in question.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import groupby
+from typing import ClassVar
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from smtvqa.core.batch import Sizes
-from smtvqa.models.sets.axes import with_head_start
-from smtvqa.models.sets.relations import follow, size_of
+from smtvqa.models.sets.lexicon import CHOICE_PACE, with_head_start
+from smtvqa.models.sets.operators import Context, Named, follow, size_of
 
 SUBJECT_PACE, BIAS_PACE, MEANING_PACE = 2.0, 5.0, 5.0
 EXISTS_BIAS = 2.0
@@ -26,7 +30,74 @@ class FinalSets:
     first_NKB: Tensor  # the two sides of a comparison
     second_NKB: Tensor
     has_second_KB: Tensor
-    real_NKB: Tensor
+    all_NKB: Tensor  # every object
+
+    @cached_property
+    def counts_CKB(self) -> tuple[Tensor, ...]:
+        """The chance of each count, for the whole, the first and the second set."""
+        sets_N3KB = torch.stack([self.whole_NKB, self.first_NKB, self.second_NKB], dim=1)
+        return count_chances(sets_N3KB.clamp(0, 1)).unbind(1)
+
+    @cached_property
+    def as_many_KB(self) -> Tensor:
+        _, first_CKB, second_CKB = self.counts_CKB
+        return (first_CKB * second_CKB).sum(dim=0)
+
+    @cached_property
+    def at_most_KB(self) -> Tensor:
+        _, first_CKB, second_CKB = self.counts_CKB
+        return (first_CKB.cumsum(dim=0) * second_CKB).sum(dim=0)
+
+
+class SetTest(Named):
+    """A statement about the final sets. Its description is a question without the mark."""
+
+    compares: ClassVar[bool] = True  # the first set with the second. If not, it reads the whole
+
+    def holds(self, final: FinalSets, context: Context) -> Tensor:
+        """The chance, as (K, B)."""
+        raise NotImplementedError
+
+
+class Exists(SetTest):
+    name, description = "exists", "is there any selected object"
+    compares = False
+
+    def holds(self, final: FinalSets, context: Context) -> Tensor:
+        return 1 - final.counts_CKB[0][0]
+
+
+class AsMany(SetTest):
+    name, description = "as many", "are there as many selected objects as were put aside"
+
+    def holds(self, final: FinalSets, context: Context) -> Tensor:
+        return final.as_many_KB
+
+
+class Fewer(SetTest):
+    name, description = "fewer", "are there fewer selected objects than were put aside"
+
+    def holds(self, final: FinalSets, context: Context) -> Tensor:
+        return final.at_most_KB - final.as_many_KB
+
+
+class More(SetTest):
+    name, description = "more", "are there more selected objects than were put aside"
+
+    def holds(self, final: FinalSets, context: Context) -> Tensor:
+        return 1 - final.at_most_KB
+
+
+class Alike(SetTest):
+    name, description = "alike", "is the selected object like the one put aside"
+
+    def holds(self, final: FinalSets, context: Context) -> Tensor:
+        matches_NKB = final.first_NKB * follow(final.second_NKB, context.asked_alike_NNB)
+        return matches_NKB.sum(dim=0) / size_of(final.first_NKB)
+
+
+# A new run has them all, unless its setting `tests` names fewer.
+TESTS: dict[str, type[SetTest]] = {it.name: it for it in (Exists, AsMany, Fewer, More, Alike)}
 
 
 class Readout(nn.Module):
@@ -70,8 +141,9 @@ class Readout(nn.Module):
             dim=-1
         )
 
-    def test_log_weights(self, test_logits_BT: Tensor) -> Tensor:
-        return with_head_start(test_logits_BT, EXISTS_BIAS).log_softmax(dim=-1)
+    def test_log_weights(self, context: Context) -> Tensor:
+        logits_BT = context.asked("test", CHOICE_PACE)
+        return with_head_start(logits_BT, EXISTS_BIAS).log_softmax(dim=-1)
 
     def forward(
         self, prior_BA: Tensor, counts_BC: Tensor, holds_B: Tensor, described_BA: Tensor
@@ -98,26 +170,23 @@ class Readout(nn.Module):
         return (MEANING_PACE * self.meanings).softmax(dim=1) * (self.count_A < 0)[:, None]
 
 
-def measure(final: FinalSets, alike_NNB: Tensor, lenient: bool) -> tuple[Tensor, Tensor, Tensor]:
+def measure(
+    final: FinalSets, tests: Sequence[SetTest], context: Context, lenient: bool
+) -> tuple[Tensor, Tensor, Tensor]:
     """The chances of each count (C, K, B), of each test (T, K, B) and of each object (N, K, B).
 
     A comparison with no second set is a coin toss. If `lenient` it is "exists" instead, so that
     choosing a comparison costs nothing before the move that feeds it has been found.
     """
-    sets_N3KB = torch.stack([final.whole_NKB, final.first_NKB, final.second_NKB], dim=1)
-    whole_CKB, first_CKB, second_CKB = count_chances(sets_N3KB.clamp(0, 1)).unbind(1)
-    exists_KB = 1 - whole_CKB[0]
-    as_many_KB = (first_CKB * second_CKB).sum(dim=0)
-    at_most_KB = (first_CKB.cumsum(dim=0) * second_CKB).sum(dim=0)
-    matches_NKB = final.first_NKB * follow(final.second_NKB, alike_NNB)
-    alike_KB = matches_NKB.sum(dim=0) / size_of(final.first_NKB)
-
-    compared_4KB = torch.stack([as_many_KB, at_most_KB - as_many_KB, 1 - at_most_KB, alike_KB])
+    exists_KB = tests[0].holds(final, context)
     otherwise_KB = exists_KB if lenient else torch.full_like(exists_KB, 0.5)
-    tests_TKB = torch.cat([exists_KB[None], otherwise_KB.lerp(compared_4KB, final.has_second_KB)])
+    chances = [exists_KB[None]]
+    for compares, group in groupby(tests[1:], key=lambda it: it.compares):
+        holds_TKB = torch.stack([it.holds(final, context) for it in group])
+        chances.append(otherwise_KB.lerp(holds_TKB, final.has_second_KB) if compares else holds_TKB)
     # An empty set points anywhere. Unless `lenient`, so does a faint one: it has to be made firm.
-    chosen_NKB = final.whole_NKB + (1e-4 if lenient else 1e-2) * final.real_NKB
-    return whole_CKB, tests_TKB, chosen_NKB / (chosen_NKB.sum(dim=0) + 1e-9)
+    chosen_NKB = final.whole_NKB + (1e-4 if lenient else 1e-2) * final.all_NKB
+    return final.counts_CKB[0], torch.cat(chances), chosen_NKB / (chosen_NKB.sum(dim=0) + 1e-9)
 
 
 def count_chances(members_NX: Tensor) -> Tensor:

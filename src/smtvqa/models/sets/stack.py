@@ -3,6 +3,14 @@
 import torch
 from torch import Tensor
 
+# With what explanations say of them. Unlike the operators, they are the same in every run.
+MOVES = {
+    "none": "",
+    "and": "First puts the set aside, to intersect or compare, and starts anew",
+    "or": "First puts the set aside, to unite or compare, and starts anew",
+    "close": "Then merges in any set that was put aside",
+}
+
 
 class SetStack:
     """K stacks for each of B questions. Moves are masks of 0 and 1, never blends."""
