@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 
 from smtvqa import InputError
 from smtvqa.data.source import Source
+from smtvqa.data.spec import InputSpec
 from smtvqa.datasets.layouts import read_questions
 from smtvqa.datasets.pictures import find_pictures
 from tests.support.own_data import picture, table
@@ -37,7 +38,7 @@ def delimited(rows, **dialect):
 
 
 def rows_of(source, split="all", **columns):
-    found, _ = Source(source, columns=columns).table(split)
+    found, _ = Source(source, InputSpec.of(columns=columns)).table(split)
     return [list(row.values()) for row in found.select(HEADER).to_pylist()]
 
 
@@ -170,7 +171,7 @@ def test_a_split_column_divides_the_table(tmp_path):
     path = table(tmp_path / "q.csv", rows, [*HEADER, "Split"])
     assert Source(path).split_names == ["train", "val", "test"]
     assert rows_of(path, "val") == [ROWS[2], ROWS[5]]
-    assert Source(path, columns={"split": ""}).split_names == ["all"]
+    assert Source(path, InputSpec.of(columns={"split": ""})).split_names == ["all"]
 
 
 @pytest.mark.parametrize(

@@ -14,9 +14,9 @@ from smtvqa.core.files import require_unused
 from smtvqa.core.progress import say
 from smtvqa.core.schema import GQA
 from smtvqa.data.copies import Listing, Thumbnails
-from smtvqa.data.source import Source
-from smtvqa.data.spec import InputSpec
-from smtvqa.data.splits import TrainedOn, held_back
+from smtvqa.data.source import Source, SourceLike
+from smtvqa.data.spec import Features, InputSpec
+from smtvqa.data.splits import TrainedOn, held_back, split_to_train, split_to_validate
 from smtvqa.data.vocabulary import answer_list
 from smtvqa.datasets.layouts import RULES, rule_for
 
@@ -61,8 +61,8 @@ class _Part:
 def check_splits(source: Source, names: Sequence[str]) -> dict[str, SplitCheck]:
     listings = {name: source.listing(name) for name in names}
     parts = _parts(source, listings)
-    train = source.split_to_train()
-    if train in parts and not source.split_to_validate() and len(parts[train].answered):
+    train = split_to_train(source)
+    if train in parts and not split_to_validate(source) and len(parts[train].answered):
         whole, listed = parts[train], listings[train]
         held = listed.questions["image"].filter(held_back(listed, TrainedOn()))
         if images := pc.unique(held).to_pylist():
@@ -141,9 +141,9 @@ def _contradicted(answered: pa.Table, kind: str) -> int:
 
 
 def prepare(
-    source: str | PathLike[str],
+    source: SourceLike,
     *,
-    features: str | PathLike[str] | None = None,
+    features: Features | None = None,
     scenes: str | PathLike[str] | None = None,
     images: str | PathLike[str] | None = None,
     columns: Mapping[str, str] | None = None,
@@ -158,8 +158,8 @@ def prepare(
     """
     if out is not None:
         require_unused(Path(out))
-    opened = Source(source, InputSpec.of(features, scenes, images, skip_unusable), columns)
-    names = _chosen_splits(opened, [split] if isinstance(split, str) else split)
+    opened = Source(source, InputSpec.of(features, scenes, images, columns, skip_unusable))
+    opened, names = _chosen_splits(opened, [split] if isinstance(split, str) else split)
     if on_check:
         on_check(check_splits(opened, names))
     splits = opened.splits(names, answers="if any")
@@ -168,10 +168,9 @@ def prepare(
     return {name: len(each) for name, each in splits.items()}
 
 
-def _chosen_splits(source: Source, asked: Sequence[str]) -> list[str]:
+def _chosen_splits(source: Source, asked: Sequence[str]) -> tuple[Source, list[str]]:
     if asked:
-        source.choose_features(asked[0])
-        return list(dict.fromkeys(asked))
+        return source.with_features_for(asked[0]), list(dict.fromkeys(asked))
     names = source.split_names
     huge = [
         name
@@ -181,8 +180,8 @@ def _chosen_splits(source: Source, asked: Sequence[str]) -> list[str]:
     if huge and len(huge) < len(names):
         say(f"leaving out {', '.join(huge)}, which take hours to parse. --split names any of them")
         names = [name for name in names if name not in huge]
-    source.choose_features(source.split_to_train() or names[0])
+    source = source.with_features_for(split_to_train(source) or names[0])
     seen = [name for name in names if source.can_see(name)] or names
     for name in sorted(set(names) - set(seen)):
         say(f"leaving out the {name} split, which has no {source.inputs.noun}")
-    return seen
+    return source, seen

@@ -1,12 +1,13 @@
 """Opens a SOURCE, and gives each of its splits with its regions."""
 
+import copy
 import shutil
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import asdict, replace
 from functools import cached_property
 from os import PathLike
 from pathlib import Path
-from typing import Literal
+from typing import Any, Final, Literal, Self
 
 import numpy as np
 import pyarrow as pa
@@ -22,35 +23,37 @@ from smtvqa.data.inputs import FileInput, Input, PictureInput, SceneInput
 from smtvqa.data.prepared import Split, Unjoined
 from smtvqa.data.questions import Questions
 from smtvqa.data.spec import InputSpec, Reading
-from smtvqa.datasets.base import WHOLE_FILE, SplitFiles
+from smtvqa.datasets.base import SplitFiles
 from smtvqa.datasets.layouts import find_layout, scenes_within
 from smtvqa.datasets.pictures import find_pictures
 from smtvqa.vision.choice import fitting_extractor
-from smtvqa.vision.extractor import DETECTOR_FILE, SCENE, digest
+from smtvqa.vision.extractor import DETECTOR_FILE, SCENE, Extractor, digest
 
 _MANIFEST, _ALL_ROWS = "prepared.json", "all_rows.parquet"
 _MEND_ADVICE = "--skip-unusable passes over no malformed row, and over no whole split."
 _PICTURES_TO_CHOOSE_BY, _PICTURES_TO_TRY = 24, 1000
 # Which questions need an answer: none, all, or all in a table that has any.
 Answers = Literal["none", "all", "if any"]
+SourceLike = str | PathLike[str] | Iterable[Any]  # a path, rows, a DataFrame or a Dataset
 
 
 class Source:
-    """Published files, a user's tables, or the folder that `prepare` wrote."""
+    """Published files, a user's tables, or the folder that `prepare` wrote. It never changes."""
 
     def __init__(
         self,
-        path: str | PathLike[str],
+        path: SourceLike,
         inputs: InputSpec | None = None,
-        columns: Mapping[str, str] | None = None,
         remembered: Reading | None = None,
+        known_words: Collection[str] = (),  # a run's, which need not be English
     ) -> None:
-        self.path, self.inputs = Path(path), inputs or InputSpec()
-        remembered = remembered or Reading()
-        self.files: dict[str, SplitFiles] = {}
-        self.known_words: Collection[str] = ()  # a run's, which need not be English
+        assert isinstance(path, str | PathLike)
+        self.path: Final = Path(path)
+        self.inputs: Final = inputs or InputSpec()
+        self._known_words: Final = known_words
         self._questions: dict[str, Questions] = {}
         self._unjoined: dict[str, Unjoined] = {}
+        remembered, columns, found = remembered or Reading(), self.inputs.columns, {}
         if (self.path / _MANIFEST).is_file():
             given = {"scenes": self.inputs.scenes, "images": self.inputs.images, "column": columns}
             for option in filter(given.get, given):
@@ -60,7 +63,7 @@ class Source:
             try:
                 self.is_closure = bool(manifest.get("is_closure"))
                 self.is_table = any(it.get("kind") == TABLE for it in abouts.values())
-                self.reading = remembered.after_prepared(
+                reading = remembered.after_prepared(
                     self.path, Reading(**manifest.get("reading", {}))
                 )
             except (AttributeError, TypeError, ValueError) as error:
@@ -68,23 +71,38 @@ class Source:
         elif (self.path.parent / _MANIFEST).is_file() and self.path.is_dir():
             raise InputError(f"{self.path} is one split. Name {self.path.parent}, and use --split.")
         else:
-            layout = find_layout(self.path, remembered.columns_for(self.path, columns or {}))
+            layout = find_layout(self.path, remembered.columns_for(self.path, columns))
             self.is_closure, self.split_names = layout.is_closure, list(layout.splits)
             for name, files in layout.splits.items():
                 scenes = self.inputs.scenes or files.scenes
                 if scenes and scenes.is_dir():
                     scenes = scenes_within(scenes, name, layout)
-                self.files[name] = replace(
+                found[name] = replace(
                     files, scenes=scenes, images=self.inputs.images or files.images
                 )
-            self.is_table = all(it.kind == TABLE for it in self.files.values())
-            question_files = [file for it in self.files.values() for file in it.questions]
-            self.reading = remembered.after(question_files, columns or {})
+            self.is_table = all(it.kind == TABLE for it in found.values())
+            reading = remembered.after((f for it in found.values() for f in it.questions), columns)
         own = self.split_names if self.is_table else ()  # a benchmark has its usual splits
         split, val_split = (
             it if it in own else None for it in (remembered.split, remembered.val_split)
         )
-        self.reading = replace(self.reading, split=split, val_split=val_split)
+        self.files: Final[Mapping[str, SplitFiles]] = found
+        self.reading: Final = replace(reading, split=split, val_split=val_split)
+
+    def through(self, extractor: Extractor | None) -> Self:
+        """The same questions, with regions from that extractor, or with None from true scenes."""
+        inputs = (
+            self.inputs.through(extractor) if extractor else replace(self.inputs, identity=SCENE)
+        )
+        return self._with(inputs=inputs, _unjoined={})
+
+    def with_reading(self, reading: Reading) -> Self:
+        return self._with(reading=reading)
+
+    def _with(self, **changes: object) -> Self:
+        """What has been read so far is shared, and not read again."""
+        vars(other := copy.copy(self)).update(changes)
+        return other
 
     @property
     def is_prepared(self) -> bool:
@@ -101,64 +119,27 @@ class Source:
             return self.path / DETECTOR_FILE if (self.path / DETECTOR_FILE).is_file() else None
         return self.inputs.extractor.detector_file if self.inputs.extractor else None
 
-    def first_of(self, *names: str) -> str | None:
-        return next((name for name in names if name in self.split_names), None)
-
-    def choose_splits(self, split: str | None, val_split: str | None) -> None:
-        """To train and to validate on, in place of the remembered ones or the usual ones."""
-        old = self.reading
-        kept, kept_val = (
-            None if it in (split, val_split) else it for it in (old.split, old.val_split)
-        )
-        for option, name, own in (("split", split, kept), ("val-split", val_split, kept_val)):
-            if own and not name:
-                say(f"using --{option} {own}, as in the earlier training")
-        self.reading = replace(old, split=split or kept, val_split=val_split or kept_val)
-
-    def split_to_train(self) -> str | None:
-        return self.reading.split or self.first_of("train", "trainA", WHOLE_FILE)
-
-    def split_to_validate(self) -> str | None:
-        """Never one that tests generalisation, as CoGenT's valB does."""
-        # Whoever trains on a val or test split, such as that one, wants validation like it.
-        if self.reading.val_split or (self.reading.split or "").startswith(("val", "test")):
-            return self.reading.val_split
-        return self.first_of("val", "valA", "testdev")
-
-    def split_to_evaluate(self) -> str:
-        if self.reading.val_split:
-            return self.reading.val_split
-        usual = (
-            ("test", "val") if self.is_closure else ("val", "valB", "valA", "testdev", WHOLE_FILE)
-        )
-        if name := self.first_of(*usual):
-            return name
-        if len(self.split_names) == 1 and not self.is_closure:
-            return self.split_names[0]
-        raise InputError(
-            f"{self.path} has no val split. Choose with --split: {', '.join(self.split_names)}"
-        )
-
     def require_split(self, name: str) -> None:
         if name not in self.split_names:
             raise InputError(f"{self.path}: {unknown_name('split', name, self.split_names)}")
 
-    def choose_features(self, name: str) -> None:
+    def with_features_for(self, name: str) -> Self:
         """Where there is no run to go by, and no --features, that split decides."""
         self.require_split(name)
         if self.is_prepared or self.inputs.identity:
-            return
+            return self
         files = self.files[name]
         # GQA's test splits have no scene graphs.
         if files.images and (self.inputs.images or not files.scenes or files.kind == GQA):
-            self.questions(name).require_english(self.known_words)
+            self.questions(name).require_english(self._known_words)
             names = self.questions(name).images
             some = names[:: max(1, len(names) // (4 * _PICTURES_TO_CHOOSE_BY))]
             found = find_pictures(files.images, some, name, self._may_leave(files))
             extractor, reason = fitting_extractor([*found.values()][:_PICTURES_TO_CHOOSE_BY])
             if found:
                 say(f"using --features {reason}")
-            self.inputs = self.inputs.through(extractor)
+            return self.through(extractor)
+        return self.through(None)
 
     def questions(self, name: str) -> Questions:
         self.require_split(name)
@@ -222,7 +203,7 @@ class Source:
 
     def unjoined(self, name: str) -> Unjoined:
         if name not in self._unjoined:
-            self.questions(name).require_english(self.known_words)
+            self.questions(name).require_english(self._known_words)
             self._unjoined[name] = Unjoined(self.questions(name), self._input(name))
         return self._unjoined[name]
 

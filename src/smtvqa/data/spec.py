@@ -14,36 +14,47 @@ from smtvqa.datasets.tables.columns import Remembered
 from smtvqa.vision.choice import named_extractor, names_extractor
 from smtvqa.vision.extractor import FILE_PREFIX, SCENE, Extractor
 
-# What the model is to see: the options --features, --scenes and --images, read together.
+Features = str | PathLike[str] | Extractor
 
 
 @dataclass(frozen=True)
 class InputSpec:
+    """The input options of a command, resolved once."""
+
     identity: str | None = None  # None leaves the choice to the run or to the prepared data
     extractor: Extractor | None = None
     feature_files: Path | None = None
     scenes: Path | None = None
     images: Path | None = None
+    columns: Mapping[str, str] = field(default_factory=dict)  # of a table, by role
     skip_unusable: bool = False
     is_resumed: bool = False  # then the run's fingerprint vouches for what is joined
 
     @classmethod
     def of(
         cls,
-        features: str | PathLike[str] | None = None,
+        features: Features | None = None,
         scenes: str | PathLike[str] | None = None,
         images: str | PathLike[str] | None = None,
+        columns: Mapping[str, str] | None = None,
         skip_unusable: bool = False,
     ) -> Self:
-        name = fspath(features) if features else SCENE if scenes else None
+        name = fspath(features) if isinstance(features, PathLike) else features
+        name = name or (SCENE if scenes else None)
         if scenes and (images or name != SCENE):
             raise InputError(
                 "--scenes gives true scenes, so it goes with no --images or other --features"
             )
-        scene_file, folder = (Path(each) if each else None for each in (scenes, images))
-        inputs = cls(scenes=scene_file, images=folder, skip_unusable=skip_unusable)
+        inputs = cls(
+            scenes=Path(scenes) if scenes else None,
+            images=Path(images) if images else None,
+            columns=dict(columns or {}),
+            skip_unusable=skip_unusable,
+        )
         if name is None:
             return inputs
+        if not isinstance(name, str):
+            return inputs.through(name)
         if names_extractor(name):
             return inputs.through(named_extractor(name))
         if name != SCENE and not Path(name).exists():

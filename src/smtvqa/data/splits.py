@@ -18,6 +18,7 @@ from smtvqa.core.schema import TABLE, Ints
 from smtvqa.data.copies import Listing, Thumbnails
 from smtvqa.data.prepared import Split
 from smtvqa.data.source import Source
+from smtvqa.datasets.base import WHOLE_FILE
 
 # What a run was trained or validated on, by content, so that no score takes it for new.
 
@@ -127,26 +128,68 @@ def held_back(listed: Listing, before: TrainedOn, groups: Ints | None = None) ->
     return np.isin(groups, pictures[np.random.default_rng(0).permutation(len(pictures))[:count]])
 
 
+# Which split serves for what.
+
+
+def split_to_train(source: Source) -> str | None:
+    return source.reading.split or _first_of(source, "train", "trainA", WHOLE_FILE)
+
+
+def split_to_validate(source: Source) -> str | None:
+    """Never one that tests generalisation."""
+    chosen = source.reading
+    # Whoever trains on a val or test split, such as that one, wants validation like it.
+    if chosen.val_split or (chosen.split or "").startswith(("val", "test")):
+        return chosen.val_split
+    return _first_of(source, "val", "valA", "testdev")
+
+
+def split_to_evaluate(source: Source) -> str:
+    usual = ("test", "val") if source.is_closure else ("val", "valB", "valA", "testdev", WHOLE_FILE)
+    if name := source.reading.val_split or _first_of(source, *usual):
+        return name
+    if len(source.split_names) == 1 and not source.is_closure:
+        return source.split_names[0]
+    raise InputError(
+        f"{source.path} has no val split. Choose with --split: {', '.join(source.split_names)}"
+    )
+
+
+def _first_of(source: Source, *names: str) -> str | None:
+    return next((name for name in names if name in source.split_names), None)
+
+
 # The two splits of a training run.
 
 
-def training_splits(
-    source: Source, chooses_features: bool, before: TrainedOn, validated: TrainedOn | None = None
-) -> tuple[Split, Split]:
-    """`before` is what the run that is being fine-tuned was trained on.
-
-    `validated` is what the run that is being resumed has noted of its validation split.
-    """
-    name, val_name = source.split_to_train(), source.split_to_validate()
-    if not name:
+def for_training(source: Source, split: str | None = None, val_split: str | None = None) -> Source:
+    """With its splits and its features settled. Named splits replace the remembered ones."""
+    old = source.reading
+    kept, kept_val = (None if it in (split, val_split) else it for it in (old.split, old.val_split))
+    for option, name, own in (("split", split, kept), ("val-split", val_split, kept_val)):
+        if own and not name:
+            say(f"using --{option} {own}, as in the earlier training")
+    source = source.with_reading(replace(old, split=split or kept, val_split=val_split or kept_val))
+    if not (name := split_to_train(source)):
         raise InputError(
             f"{source.path} has no train split. Choose with --split: "
             + ", ".join(source.split_names)
         )
-    if name == val_name:
+    if name == split_to_validate(source):
         raise InputError(f"{name} cannot be both the training and the validation split")
-    if chooses_features:
-        source.choose_features(name)
+    return source.with_features_for(name)
+
+
+def training_splits(
+    source: Source, before: TrainedOn | None = None, validated: TrainedOn | None = None
+) -> tuple[Split, Split]:
+    """Of a source from `for_training`.
+
+    `before` is what the run that is being fine-tuned was trained on. `validated` is what the run
+    that is being resumed has noted of its validation split.
+    """
+    name, val_name = str(split_to_train(source)), split_to_validate(source)
+    before = before or TrainedOn()
     splits = source.splits([name, *filter(None, [val_name])], answers="all")
     if not splits[name].region_counts.any():
         raise InputError(

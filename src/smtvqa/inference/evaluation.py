@@ -12,8 +12,8 @@ from smtvqa.core import distributed
 from smtvqa.core.errors import InputError, counted
 from smtvqa.core.progress import say
 from smtvqa.data.prepared import Split
-from smtvqa.data.source import Source
-from smtvqa.data.spec import InputSpec
+from smtvqa.data.source import Source, SourceLike
+from smtvqa.data.spec import Features, InputSpec
 from smtvqa.datasets.scoring import Score, Scores, Spread
 from smtvqa.inference.answering import adjusted, answers_to, warn_before_answering
 from smtvqa.inference.forward import BATCH_SIZE
@@ -70,11 +70,11 @@ class ScoredRun:
 
 def evaluate(
     run: str | PathLike[str],
-    source: str | PathLike[str],
+    source: SourceLike,
     *,
     scenes: str | PathLike[str] | None = None,
     images: str | PathLike[str] | None = None,
-    features: str | PathLike[str] | None = None,
+    features: Features | None = None,
     columns: Mapping[str, str] | None = None,
     skip_unusable: bool = False,
     split: str | None = None,
@@ -86,7 +86,7 @@ def evaluate(
     """By the rule of the source's benchmark. For a CLOSURE folder, the mean of the tests."""
     opened = adjusted(Run.named(run), embeddings, guess)
     found = source_for(
-        opened, source, InputSpec.of(features, scenes, images, skip_unusable), columns
+        opened, source, InputSpec.of(features, scenes, images, columns, skip_unusable)
     )
     return score_run(opened, found, split, checkpoint, batch_size).evaluation
 
@@ -176,12 +176,12 @@ class Comparison:
 
 
 def compare(
-    source: str | PathLike[str],
+    source: SourceLike,
     runs: Sequence[str | PathLike[str]],
     *,
     scenes: str | PathLike[str] | None = None,
     images: str | PathLike[str] | None = None,
-    features: str | PathLike[str] | None = None,
+    features: Features | None = None,
     columns: Mapping[str, str] | None = None,
     skip_unusable: bool = False,
     split: str | None = None,
@@ -202,12 +202,12 @@ def compare(
             raise InputError(f"{run.folder} repeats {group[seed].folder}: same settings and seed")
         group[seed] = run
 
-    inputs = InputSpec.of(features, scenes, images, skip_unusable)
+    inputs = InputSpec.of(features, scenes, images, columns, skip_unusable)
     comparisons, first_exam = [], None
     for group in groups.values():
         results = []
         for run in group.values():
-            scored_run = score_run(run, source_for(run, source, inputs, columns), split)
+            scored_run = score_run(run, source_for(run, source, inputs), split)
             require_same_questions(first_exam := first_exam or scored_run, scored_run)
             results.append(scored_run.evaluation)
         first = next(iter(group.values()))

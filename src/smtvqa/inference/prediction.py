@@ -13,8 +13,9 @@ from smtvqa.core.errors import InputError, counted, unknown_name
 from smtvqa.core.files import write_file
 from smtvqa.core.progress import say
 from smtvqa.data.prepared import Split
-from smtvqa.data.source import Source, listed_rows
-from smtvqa.data.spec import InputSpec
+from smtvqa.data.source import Source, SourceLike, listed_rows
+from smtvqa.data.spec import Features, InputSpec
+from smtvqa.data.splits import split_to_evaluate
 from smtvqa.datasets.base import WHOLE_FILE
 from smtvqa.datasets.predictions import DECLINED, FORMATS, exported, require_exportable
 from smtvqa.inference.answering import adjusted, answers_to, warn_before_answering
@@ -24,13 +25,13 @@ from smtvqa.runs.run import Run
 
 def predict(
     run: str | PathLike[str],
-    source: str | PathLike[str],
+    source: SourceLike,
     *,
     out: str | PathLike[str] | None = None,
     format: str | None = None,
     scenes: str | PathLike[str] | None = None,
     images: str | PathLike[str] | None = None,
-    features: str | PathLike[str] | None = None,
+    features: Features | None = None,
     columns: Mapping[str, str] | None = None,
     skip_unusable: bool = False,
     split: str | None = None,
@@ -50,12 +51,12 @@ def predict(
         raise InputError(f"{out} already exists, and is never overwritten. Choose another file.")
     opened = adjusted(Run.named(run), embeddings, guess)
     found = source_for(
-        opened, source, InputSpec.of(features, scenes, images, skip_unusable), columns
+        opened, source, InputSpec.of(features, scenes, images, columns, skip_unusable)
     )
     warn_before_answering(opened, found)
     with distributed.main_first():
         asked, splits = _questions(opened, found, split)
-    require_exportable(asked["id"].to_pylist(), format, str(source))
+    require_exportable(asked["id"].to_pylist(), format, str(found.path))
 
     answers = {name: _answers(opened, data) for name, data in splits.items()}
     records = asked.to_pylist()
@@ -78,7 +79,7 @@ def _questions(run: Run, source: Source, name: str | None) -> tuple[pa.Table, di
     if source.is_table and name in (None, WHOLE_FILE) and name not in source.split_names:
         splits = all_splits(run, source)
         return source.all_rows(), splits
-    name = name or source.split_to_evaluate()
+    name = name or split_to_evaluate(source)
     data = asked_split(run, source, name, "none").data
     return listed_rows(data.with_left_out(), name), {name: data}
 

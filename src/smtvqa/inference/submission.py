@@ -10,7 +10,9 @@ import pyarrow as pa
 from smtvqa.core.errors import InputError, counted, first_few, refuse
 from smtvqa.core.progress import say
 from smtvqa.core.schema import CLOSURE_TESTS, GQA, VQA, clean_question
-from smtvqa.data.source import Source
+from smtvqa.data.source import Source, SourceLike
+from smtvqa.data.spec import InputSpec
+from smtvqa.data.splits import split_to_evaluate
 from smtvqa.datasets.gqa import choice_measures, read_choices
 from smtvqa.datasets.layouts import RULES, rule_for
 from smtvqa.datasets.predictions import DECLINED, Prediction, read_predictions
@@ -22,23 +24,23 @@ _USUAL_STRANGE_SHARE = 0.25
 
 def score(
     predictions: str | PathLike[str],
-    source: str | PathLike[str],
+    source: SourceLike,
     *,
     columns: Mapping[str, str] | None = None,
     split: str | None = None,
 ) -> Scores:
     """By the rule of the source's benchmark. A missing or repeated id is refused."""
-    path, opened = Path(predictions), Source(source, columns=columns)
+    path, opened = Path(predictions), Source(source, InputSpec.of(columns=columns))
     listed = read_predictions(path)
-    name = split or opened.split_to_evaluate()
+    name = split or split_to_evaluate(opened)
     questions, kind = opened.table(name)
-    label = f"{source} ({name})" if len(opened.split_names) > 1 else str(source)
+    label = f"{opened.path} ({name})" if len(opened.split_names) > 1 else str(opened.path)
     if questions["answer"].null_count:
         blank = questions.filter(questions["answer"].is_null())["id"].to_pylist()
         raise InputError(f"{label} has no answer to score against for question {first_few(blank)}")
     # `predict` answers all of a table's splits.
     if opened.is_table and len(questions) < len(listed) == len(whole := opened.all_rows()):
-        answers = _in_order(listed, path, whole, kind, str(source))
+        answers = _in_order(listed, path, whole, kind, str(opened.path))
         given = [it for it, own in zip(answers, column(whole, "split"), strict=True) if own == name]
     else:
         given = _in_order(listed, path, questions, kind, label)

@@ -49,9 +49,9 @@ def report(
     opened = short_names(map(Run.named, [runs] if isinstance(runs, str | PathLike) else runs))
     scored_runs: list[ScoredRun] = []
     if data is not None:
-        inputs = InputSpec.of(features, scenes, images, skip_unusable)
+        inputs = InputSpec.of(features, scenes, images, columns, skip_unusable)
         for run in (adjusted(it, embeddings, guess) for it in opened.values()):
-            scored_runs.append(score_run(run, source_for(run, data, inputs, columns), split))
+            scored_runs.append(score_run(run, source_for(run, data, inputs), split))
             require_same_questions(scored_runs[0], scored_runs[-1])
     elif any((scenes, images, features, columns, skip_unusable, split, embeddings, guess)):
         raise InputError("these options describe questions. Name the questions with --data.")

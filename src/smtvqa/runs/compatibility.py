@@ -1,10 +1,8 @@
 """A run meets a source: how it is opened, which questions are asked, and which are not new."""
 
 import re
-from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from os import PathLike
 
 import numpy as np
 import pyarrow as pa
@@ -16,9 +14,15 @@ from smtvqa.core.progress import say
 from smtvqa.data.copies import Listing
 from smtvqa.data.inputs import ID_ADVICE
 from smtvqa.data.prepared import Split
-from smtvqa.data.source import Answers, Source
+from smtvqa.data.source import Answers, Source, SourceLike
 from smtvqa.data.spec import InputSpec
-from smtvqa.data.splits import TrainedOn, held_back
+from smtvqa.data.splits import (
+    TrainedOn,
+    held_back,
+    split_to_evaluate,
+    split_to_train,
+    split_to_validate,
+)
 from smtvqa.datasets.base import WHOLE_FILE
 from smtvqa.runs.run import Run
 from smtvqa.vision.extractor import SCENE, input_kind
@@ -26,11 +30,8 @@ from smtvqa.vision.extractor import SCENE, input_kind
 # Opens a source in the way that a run sees, and refuses features that it was not trained on.
 
 
-def source_for(
-    run: Run, path: str | PathLike[str], inputs: InputSpec, columns: Mapping[str, str] | None = None
-) -> Source:
-    source = Source(path, inputs, columns, run.reading)
-    source.known_words = run.vocabulary.roles
+def source_for(run: Run, given: SourceLike, inputs: InputSpec) -> Source:
+    source = Source(given, inputs, run.reading, run.vocabulary.roles)
     if source.is_prepared:  # `run.encode` checks each split
         return source
     if inputs.identity is None:
@@ -40,9 +41,9 @@ def source_for(
                 f"{run.name} was trained on features from {run.extractor!r}. "
                 "Name the feature files of these questions with --features."
             )
-        if kind != SCENE or inputs.images or (run.reads_pictures and source.has_pictures):
-            source.inputs = inputs.through(run.picture_extractor)
-    run.require_extractor(source.inputs.identity or SCENE, str(path))  # before any long work
+        is_seen = kind != SCENE or inputs.images or (run.reads_pictures and source.has_pictures)
+        source = source.through(run.picture_extractor if is_seen else None)
+    run.require_extractor(source.inputs.identity or SCENE, str(source.path))  # before any long work
     return source
 
 
@@ -75,7 +76,7 @@ class Asked:
 
 def asked_split(run: Run, source: Source, name: str | None, answers: Answers = "all") -> Asked:
     """Where a source has no val split, what `train` holds back from it is that."""
-    memory, train, val = _Memory(run, source), source.split_to_train(), source.split_to_validate()
+    memory, train, val = _Memory(run, source), split_to_train(source), split_to_validate(source)
     parted = None if val or source.is_closure else train
     if name == HELD_BACK and parted and name not in source.split_names:
         asked = memory.of(parted, answers)
@@ -85,7 +86,7 @@ def asked_split(run: Run, source: Source, name: str | None, answers: Answers = "
         return asked.only(is_held if is_held.any() else ~is_held, HELD_BACK)
     if name:
         return memory.of(name, answers)
-    name = parted if parted and memory.is_own_table else source.split_to_evaluate()
+    name = parted if parted and memory.is_own_table else split_to_evaluate(source)
     asked = memory.of(name, answers)
     if asked.is_trained.any() and memory.is_own(asked):
         return _untrained_part(run, source, asked, name if name == val else HELD_BACK)
@@ -150,7 +151,7 @@ class _Memory:
     def is_own(self, asked: Asked) -> bool:
         run, source, name = self.run, self.source, asked.within
         trained, validated = (run.data[it]["fingerprint"] for it in ("train", "val"))
-        fingerprint, train = asked.data.provenance.fingerprint, source.split_to_train()
+        fingerprint, train = asked.data.provenance.fingerprint, split_to_train(source)
         if not source.is_table:
             # To name the very file that was all trained on is to ask for that.
             is_same = fingerprint == trained or run.seen.has_any_file(source.paths(name))

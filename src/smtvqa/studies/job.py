@@ -25,7 +25,7 @@ from smtvqa.core.progress import say
 from smtvqa.data.prepared import Split
 from smtvqa.data.source import Source
 from smtvqa.data.spec import InputSpec
-from smtvqa.data.splits import TrainedOn, training_splits
+from smtvqa.data.splits import for_training, split_to_validate, training_splits
 from smtvqa.data.vocabulary import Vocabulary
 from smtvqa.datasets.scoring import Scores
 from smtvqa.inference.evaluation import evaluate, unseen_score
@@ -60,7 +60,7 @@ def carry_out(plan: Plan, row: Row, seed: int) -> None:
         watch=tests.sampled_accuracies,
     )
     run, path = Run.open(folder), plan.result_file(row, seed)
-    val_split = Source(plan.data).split_to_validate() or HELD_BACK
+    val_split = split_to_validate(Source(plan.data)) or HELD_BACK
     val, model = (
         evaluate(folder, plan.data, features=plan.features, split=val_split),
         run.load_model(),
@@ -98,9 +98,7 @@ def _steps(plan: Plan, row: Row) -> int | None:
     path = plan.results_folder(row) / "steps.json"
     with filelock.FileLock(plan.run_folder(row, 0).parent / ".lock"):
         if not path.exists():
-            data, _ = training_splits(
-                Source(plan.data, InputSpec.of(plan.features)), True, TrainedOn()
-            )
+            data, _ = training_splits(for_training(Source(plan.data, InputSpec.of(plan.features))))
             steps = steps_in(plan.minutes, row.config, data)
             own_length = row.config.training.total_steps(len(data))
             write_json(path, min(steps, own_length) if row.levels_off else steps)

@@ -18,7 +18,12 @@ from smtvqa.core.progress import say
 from smtvqa.data.prepared import Split
 from smtvqa.data.source import Source
 from smtvqa.data.spec import InputSpec
-from smtvqa.data.splits import TrainedOn, training_splits
+from smtvqa.data.splits import (
+    for_training,
+    split_to_evaluate,
+    split_to_validate,
+    training_splits,
+)
 from smtvqa.presets import read_preset
 from smtvqa.runs.migrations import migrated_settings
 from smtvqa.runs.requirements import Lacking, require_needs
@@ -55,8 +60,8 @@ def study(
     if name == "figure4" and not tests:
         raise InputError("figure4 draws the module weights on a test. Name one with --test.")
 
-    source = Source(data, InputSpec.of(features))
-    train, val = training_splits(source, True, TrainedOn())
+    source = for_training(Source(data, InputSpec.of(features)))
+    train, val = training_splits(source)
     named = _named([tests] if isinstance(tests, str | PathLike) else tests)
     opened = {
         label: _test(path, source, train, features, scenes, images) for label, path in named.items()
@@ -123,9 +128,9 @@ def _test(
 ) -> Test:
     """It is opened here, so that it is parsed once, and a fault shows before any training."""
     source, extractor = Source(path), train.provenance.extractor
-    name, options = source.split_to_evaluate(), {}
+    name, options = split_to_evaluate(source), {}
     if not source.is_prepared:
-        own, of_data = source.files[name], data.files.get(data.split_to_validate() or "")
+        own, of_data = source.files[name], data.files.get(split_to_validate(data) or "")
         wanted, given = ("scenes", scenes) if extractor == SCENE else ("images", images)
         found = getattr(own, wanted) or given or (getattr(of_data, wanted) if of_data else None)
         options = {"features": fspath(features)} if features else {}

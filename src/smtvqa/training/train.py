@@ -16,9 +16,18 @@ from smtvqa.core.files import file_digest, new_folder, require_unused
 from smtvqa.core.hardware import cpu_threads
 from smtvqa.core.progress import say
 from smtvqa.data.prepared import Split
-from smtvqa.data.source import Source
-from smtvqa.data.spec import InputSpec
-from smtvqa.data.splits import INHERITED_FILE, OWN_FILE, VALIDATION_FILE, TrainedOn, training_splits
+from smtvqa.data.source import Source, SourceLike
+from smtvqa.data.spec import Features, InputSpec
+from smtvqa.data.splits import (
+    INHERITED_FILE,
+    OWN_FILE,
+    VALIDATION_FILE,
+    TrainedOn,
+    for_training,
+    split_to_train,
+    split_to_validate,
+    training_splits,
+)
 from smtvqa.data.vocabulary import Vocabulary
 from smtvqa.presets import DEFAULT_PRESET, FEW_PICTURES, read_preset
 from smtvqa.runs.compatibility import source_for
@@ -41,11 +50,11 @@ class Trained:
 
 
 def train(
-    source: str | PathLike[str],
+    source: SourceLike,
     out: str | PathLike[str],
     *,
     preset: str | None = None,
-    features: str | PathLike[str] | None = None,
+    features: Features | None = None,
     scenes: str | PathLike[str] | None = None,
     images: str | PathLike[str] | None = None,
     columns: Mapping[str, str] | None = None,
@@ -78,18 +87,15 @@ def train(
             earlier.require_weights_for_its_size("last" if stored else "best")
         config = _config(preset, overrides, stored, parent)
 
-        inputs = replace(InputSpec.of(features, scenes, images, skip_unusable), is_resumed=resume)
-        opened = (
-            source_for(earlier, source, inputs, columns)
-            if earlier
-            else Source(source, inputs, columns)
-        )
+        inputs = InputSpec.of(features, scenes, images, columns, skip_unusable)
+        inputs = replace(inputs, is_resumed=resume)
+        opened = source_for(earlier, source, inputs) if earlier else Source(source, inputs)
         if stored:  # of a benchmark too
             split, val_split = split or stored.reading.split, val_split or stored.reading.val_split
-        opened.choose_splits(split, val_split)
+        opened = for_training(opened, split, val_split)
         before = stored.inherited if stored else parent.seen if parent else TrainedOn()
         validated = stored.validated if stored else None
-        train_data, val_data = training_splits(opened, not earlier, before, validated)
+        train_data, val_data = training_splits(opened, before, validated)
     if overrides.get("feature_dropout") and not is_generic(train_data.provenance.extractor):
         raise InputError("the setting feature_dropout would have no effect on named attributes")
     if not earlier:
@@ -126,8 +132,8 @@ def train(
 def _seen_files(
     source: Source, train: Split, val: Split, before: TrainedOn
 ) -> dict[str, TrainedOn]:
-    name = str(source.split_to_train())
-    val_paths = source.paths(source.split_to_validate() or name)
+    name = str(split_to_train(source))
+    val_paths = source.paths(split_to_validate(source) or name)
     return {
         OWN_FILE: before.including(train.listing, source.paths(name)),
         INHERITED_FILE: before,

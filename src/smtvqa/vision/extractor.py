@@ -7,7 +7,7 @@ import hashlib
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, Protocol, runtime_checkable
 
 import numpy as np
 
@@ -35,6 +35,7 @@ SHIPPED_RUN = Path(__file__).parents[1] / "shipped" / CLEVR
 DIGEST_LETTERS = 12
 
 
+@runtime_checkable
 class Extractor(Protocol):
     identity: str
     detector_file: Path | None
