@@ -111,7 +111,7 @@ def main(clevr: Path, closure: Path, templates: Path, run: str, work: Path) -> N
     print_table(["from pixels", "accuracy", "correct", "total"], rows)
     for name, each in (("official pictures", official), ("rendered pictures", rendered)):
         print_calibration(name, each)
-    detector = smtvqa.load(run).run.picture_extractor.detector
+    detector = smtvqa.load(run).encoder.extractor.detector
     labelled = [labels_of_scene(scene, path) for path, scene in scenes.items()]
     score = score_detector(detector, Pictures([labelled], detector.size, detector.attributes))
     print_detector_scores({"the test pictures": score})

@@ -12,6 +12,7 @@ import smtvqa
 from smtvqa import InputError
 from smtvqa.data.source import Source
 from smtvqa.data.spec import InputSpec
+from smtvqa.runs.encoder import Encoder
 from smtvqa.runs.run import Run
 from smtvqa.training.trainer import Trainer
 from smtvqa.vision import choice
@@ -253,7 +254,11 @@ def test_training_sees_each_picture_as_answering_does(train, backbone, tmp_path,
 
     monkeypatch.setattr(Trainer, "__init__", start_and_watch)
     run = Run.open(train(tmp_path, steps=12, settings={"feature_dropout": 0}))
-    plain = run.encode(Source(tmp_path, InputSpec.of(backbone)).split("train")).batch(np.arange(6))
+    plain = (
+        Encoder(run)
+        .encode(Source(tmp_path, InputSpec.of(backbone)).split("train"))
+        .batch(np.arange(6))
+    )
 
     def pictures(batch):
         joined = torch.cat([batch.features_BNF, batch.boxes_BN4, batch.positions_BN2], dim=2)

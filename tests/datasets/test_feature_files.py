@@ -11,6 +11,8 @@ from smtvqa.data.source import Source
 from smtvqa.data.spec import InputSpec
 from smtvqa.data.store import RegionStore
 from smtvqa.data.vocabulary import Vocabulary
+from smtvqa.runs.checkpoints import load_model
+from smtvqa.runs.encoder import Encoder
 from smtvqa.runs.requirements import unlike_features
 from smtvqa.runs.run import Run
 from tests.support import feature_files
@@ -215,7 +217,7 @@ def test_moving_a_box_changes_the_logits(quick_train, world, question_file, tmp_
     for box in [(20, 10, 60, 50), (120, 40, 160, 80)]:
         features, boxes = np.arange(24.0).reshape(3, 8) % 5, np.array([box, *[(70, 0, 90, 60)] * 2])
         split, _, _ = joined(question_file([asked]), tsv(tmp_path, {"1": (features, boxes)}))
-        logits.append(run.load_model()(run.encode(split).batch(np.arange(1))).logits_BA)
+        logits.append(load_model(run)(Encoder(run).encode(split).batch(np.arange(1))).logits_BA)
     assert not logits[0].equal(logits[1])
 
 

@@ -76,7 +76,7 @@ def test_a_path_a_pil_image_an_array_and_the_command_agree(clevr, cli, picture, 
 def test_batch_extraction_gives_the_features_that_ask_sees(clevr, pictured, picture):
     split = Source(pictured, InputSpec.of("clevr")).split("val")
     stored = split.regions.features[split.regions.places(split.image_rows[:1])]
-    (direct,) = clevr.run.picture_extractor.regions([load_image(picture)])
+    (direct,) = clevr.encoder.extractor.regions([load_image(picture)])
     assert stored == pytest.approx(direct.features_NF, abs=2e-3)
 
 
@@ -195,7 +195,7 @@ def test_it_declines_photographs(clevr, real_data):
 
 def test_it_declines_photographs_in_which_the_detector_sees_an_object(clevr, real_data):
     for name in ("bccd/JPEGImages/BloodImage_00154.jpg", "daquar/images/image411.jpg"):
-        (found,) = clevr.run.picture_extractor.detector.regions([load_image(real_data / name)])
+        (found,) = clevr.encoder.extractor.detector.regions([load_image(real_data / name)])
         assert len(found.boxes_N4) and clevr.ask(real_data / name, HOW_MANY).answer is None
 
 
@@ -205,7 +205,7 @@ def test_every_command_declines_an_object_amid_clutter(clevr, picture, question_
     half = (cluttered.width // 2, cluttered.height)
     cluttered.paste(Image.fromarray(spots).resize(half))
     cluttered.save(path := tmp_path / "cluttered.png")
-    count = len(clevr.run.picture_extractor.detector.regions([cluttered])[0].boxes_N4)
+    count = len(clevr.encoder.extractor.detector.regions([cluttered])[0].boxes_N4)
     source = question_file([{"image_filename": path.name, "question": HOW_MANY, "answer": count}])
     smtvqa.prepare(source, images=tmp_path, features="clevr", out=tmp_path / "prepared")
     assert count and clevr.ask(path, HOW_MANY).answer is None

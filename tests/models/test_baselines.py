@@ -18,6 +18,7 @@ from smtvqa.models.baselines.layers import Cells, run_trees
 from smtvqa.models.baselines.mdetr import mentions
 from smtvqa.models.baselines.stack_nmn import MODULES
 from smtvqa.runs.config import RunConfig
+from smtvqa.runs.encoder import Encoder
 from smtvqa.runs.run import Run
 from smtvqa.world.programs import LONGEST_PROGRAM, TOKENS, execute, nodes_of, program_of, spelt
 from tests.support.feature_files import filled, tsv
@@ -204,7 +205,10 @@ def test_predicted_programs_need_none_at_test_time_and_true_ones_do(
         for it in ("vector-nmn", "tmn")
     }
     assert (
-        Run.open(runs["vector-nmn"]).encode(Source(world).split("val")).batch(np.arange(2)).programs
+        Encoder(Run.open(runs["vector-nmn"]))
+        .encode(Source(world).split("val"))
+        .batch(np.arange(2))
+        .programs
         is None
     )
     assert smtvqa.evaluate(runs["vector-nmn"], without_programs, scenes=val_scenes).total == 200

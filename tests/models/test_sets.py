@@ -16,6 +16,8 @@ from smtvqa.models.sets import SetsSettings, SMTSets
 from smtvqa.models.sets.operators import alike, on_side
 from smtvqa.models.sets.readout import count_chances
 from smtvqa.models.sets.stack import MOVES, SetStack
+from smtvqa.runs.checkpoints import load_model
+from smtvqa.runs.encoder import Encoder
 from smtvqa.runs.run import Run
 
 OBJECTS = range(5)
@@ -157,8 +159,8 @@ def test_words_that_training_never_saw_change_nothing(trained):
 
 def test_the_order_of_the_objects_changes_nothing(trained):
     run = Run.open(trained / "run")
-    model = run.load_model()
-    batch = run.encode(Source(trained / "world").split("val")).batch(np.arange(50))
+    model = load_model(run)
+    batch = Encoder(run).encode(Source(trained / "world").split("val")).batch(np.arange(50))
     by_region = ("features_BNF", "boxes_BN4", "positions_BN2", "region_pad_BN")
     flipped = dataclasses.replace(batch, **{n: getattr(batch, n).flip(1) for n in by_region})
     chances = [model(each).logits_BA.softmax(dim=1) for each in (batch, flipped)]

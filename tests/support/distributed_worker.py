@@ -15,6 +15,7 @@ from smtvqa.data.source import Source
 from smtvqa.data.vocabulary import Vocabulary
 from smtvqa.models.smt import SMT
 from smtvqa.runs.config import RunConfig
+from smtvqa.runs.encoder import Encoder
 from smtvqa.runs.run import Run
 from smtvqa.training.trainer import Trainer
 
@@ -69,7 +70,7 @@ def refusal(world, run):
 
 def findings(world, run, folder):
     data = Source(world).split("train")
-    encoded = Run.open(run).encode(data)
+    encoded = Encoder(Run.open(run)).encode(data)
     sampler = Sampler(encoded, steps=14, batch_size=30, seed=0)
     rows = [part.rows.tolist() for (part,) in batches(encoded, sampler, range(14), 0)]
     return {

@@ -11,6 +11,8 @@ import torch
 import smtvqa
 from smtvqa import InputError
 from smtvqa.data.source import Source
+from smtvqa.runs.checkpoints import load_model, new_model
+from smtvqa.runs.encoder import Encoder
 from smtvqa.runs.run import Run
 from smtvqa.text.neighbours import Neighbours
 from smtvqa.training.fine_tuning import inherit_weights
@@ -60,10 +62,10 @@ def test_growing_leaves_every_old_answers_score_as_it_was(
     assert grown.vocabulary.tokenizer.encode(["gizmo"])[0][0] >= len(parent.vocabulary.tokenizer)
     assert len(grown.vocabulary.tags) > len(parent.vocabulary.tags)
 
-    inherit_weights(model := grown.new_model().eval(), grown, parent)
+    inherit_weights(model := new_model(grown).eval(), grown, parent)
     split, rows = Source(world).split("train"), np.arange(64)
-    before = parent.load_model()(parent.encode(split).batch(rows)).logits_BA
-    after = model(grown.encode(split).batch(rows)).logits_BA[:, :-1]
+    before = load_model(parent)(Encoder(parent).encode(split).batch(rows)).logits_BA
+    after = model(Encoder(grown).encode(split).batch(rows)).logits_BA[:, :-1]
     torch.testing.assert_close(after, before, atol=1e-5, rtol=0)
 
 
@@ -143,13 +145,13 @@ def test_with_embeddings_a_new_word_starts_as_its_neighbour(
     monkeypatch.chdir(tmp_path / "run")
     run = Run.open(".")
     (box,), (cube,) = run.vocabulary.tokenizer.encode(["box", "cube"])
-    concepts = run.load_model().lexicon.entries["concept"]
+    concepts = load_model(run).lexicon.entries["concept"]
     assert (
         box != cube
         and torch.allclose(concepts[box], concepts[cube], atol=1e-6)
         and concepts[box].norm() > 0.1
     )
-    assert run.neighbours.of(["orb"]) == {"orb": "sphere"}
+    assert Encoder(run).neighbours.of(["orb"]) == {"orb": "sphere"}
     vectors.unlink()
     assert (
         smtvqa.load(".").ask({"objects": [], "directions": DIRECTIONS}, "Is there a box?").answer

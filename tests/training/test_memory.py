@@ -15,6 +15,7 @@ from smtvqa.inference import forward
 from smtvqa.inference.forward import likeliest_answers
 from smtvqa.models.sets import SMTSets
 from smtvqa.models.smt import SMT
+from smtvqa.runs.encoder import Encoder
 from tests.support.distributed_worker import trainer_of
 
 QUESTION = "How many cubes are left of the red ball?"
@@ -38,7 +39,7 @@ def test_every_question_is_in_one_pass_that_fits(sizes, budget, most):
 def test_one_crowded_picture_goes_apart_from_the_small_ones(split_of):
     data = split_of([QUESTION] * 64, [5] * 40 + [1000] + [5] * 23)
     trainer = trainer_of(data, "smt-sets", {"batch_size": 64})
-    crowded, others = trainer.passes.limit.cut(trainer.run.encode(data), np.arange(64))
+    crowded, others = trainer.passes.limit.cut(Encoder(trainer.run).encode(data), np.arange(64))
     assert 40 in crowded
     assert len(others) > 50
 
@@ -47,14 +48,16 @@ def test_one_crowded_picture_goes_apart_from_the_small_ones(split_of):
 def test_the_cost_of_many_regions_is_foretold_from_a_few(split_of, preset):
     data = split_of([QUESTION] * 2, [200] * 2)
     trainer = trainer_of(data, preset, {})
-    batch = trainer.run.encode(data).batch(np.arange(2))
+    batch = Encoder(trainer.run).encode(data).batch(np.arange(2))
     foretold = 2 * np.polyval(trainer.passes.limit.bytes_by_regions, 200)
     assert foretold == pytest.approx(forward._kept_bytes(trainer.model, batch, 200, "float32"), 0.1)
 
 
 def test_ordinary_steps_are_one_pass(train_split):
     trainer = trainer_of(train_split, "smt-small", {"batch_size": 64, "width": 32})
-    assert len(trainer.passes.limit.cut(trainer.run.encode(train_split), np.arange(64))) == 1
+    assert (
+        len(trainer.passes.limit.cut(Encoder(trainer.run).encode(train_split), np.arange(64))) == 1
+    )
 
 
 def running_out(monkeypatch, model_type, is_too_much):
@@ -96,7 +99,7 @@ def test_passes_are_halved_until_they_fit(train_split, monkeypatch):
 
 def test_answering_halves_its_batches_too(train_split, monkeypatch):
     trainer = trainer_of(train_split, "smt-sets", {})
-    data = trainer.run.encode(train_split)
+    data = Encoder(trainer.run).encode(train_split)
     answers, confidences = likeliest_answers(trainer.model, data)
     failures = running_out(monkeypatch, SMTSets, lambda _, size: size > 30)
     hindered = likeliest_answers(trainer.model, data)

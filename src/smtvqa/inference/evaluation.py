@@ -15,10 +15,11 @@ from smtvqa.data.prepared import Split
 from smtvqa.data.source import Source, SourceLike
 from smtvqa.data.spec import Features, InputSpec
 from smtvqa.datasets.scoring import Score, Scores, Spread
-from smtvqa.inference.answering import adjusted, answers_to, warn_before_answering
+from smtvqa.explain.answer import Answer
 from smtvqa.inference.forward import BATCH_SIZE
+from smtvqa.inference.predictor import Predictor, RunOrPredictor, predictor_of
 from smtvqa.inference.submission import scores_on
-from smtvqa.runs.compatibility import Asked, asked_split, source_for
+from smtvqa.runs.compatibility import Asked, asked_split
 from smtvqa.runs.run import Run
 from smtvqa.vision.extractor import digest, input_kind
 
@@ -59,17 +60,16 @@ class Evaluation(Scores):
 class ScoredRun:
     """An evaluation, with the questions and the answers behind it."""
 
-    run: Run
+    predictor: Predictor
     source: Source
     within: str  # the source's split that `data` is, or is part of
     data: Split
-    answers: list[str | None]
-    confidences: list[float]
+    answers: list[Answer]
     evaluation: Evaluation
 
 
 def evaluate(
-    run: str | PathLike[str],
+    run: RunOrPredictor,
     source: SourceLike,
     *,
     scenes: str | PathLike[str] | None = None,
@@ -84,42 +84,35 @@ def evaluate(
     batch_size: int = BATCH_SIZE,
 ) -> Evaluation:
     """By the rule of the source's benchmark. For a CLOSURE folder, the mean of the tests."""
-    opened = adjusted(Run.named(run), embeddings, guess)
-    found = source_for(
-        opened, source, InputSpec.of(features, scenes, images, columns, skip_unusable)
-    )
-    return score_run(opened, found, split, checkpoint, batch_size).evaluation
+    predictor = predictor_of(run, embeddings, guess, checkpoint)
+    found = predictor.open(source, InputSpec.of(features, scenes, images, columns, skip_unusable))
+    return score_run(predictor, found, split, batch_size).evaluation
 
 
 def score_run(
-    run: Run,
-    source: Source,
-    split: str | None,
-    checkpoint: str = "best",
-    batch_size: int = BATCH_SIZE,
+    predictor: Predictor, source: Source, split: str | None, batch_size: int = BATCH_SIZE
 ) -> ScoredRun:
-    warn_before_answering(run, source)
     with distributed.main_first():
-        asked = asked_split(run, source, split)
+        asked = asked_split(predictor.run, source, split)
     name, data = asked.name, asked.data
     if seen := int(asked.is_trained.sum()):
         say(f"warning: {seen:,} of {len(data):,} questions are about pictures that were trained on")
-    answers = answers_to(run, data, checkpoint, batch_size)
-    scores = scores_on(source, name, data.questions, data.provenance.kind, answers["answer"])
+    answers = predictor.answer_split(data, batch_size)
+    given = [it.answer for it in answers]
+    scores = scores_on(source, name, data.questions, data.provenance.kind, given)
     scored = data.questions.take(data.rule.scored(data.questions))
     evaluation = Evaluation(
         **vars(scores),
-        coverage=data.rule.soft_targets(scored, run.vocabulary.answers).ceiling,
-        with_unknown_words=100 * sum(map(bool, answers["unknown_words"])) / len(data),
+        coverage=data.rule.soft_targets(scored, predictor.run.vocabulary.answers).ceiling,
+        with_unknown_words=100 * sum(bool(it.unknown_words) for it in answers) / len(data),
         on_trained_pictures=seen,
-        unseen_pictures=unseen_score(asked, answers["answer"], source.is_closure),
-        chose_checkpoint=asked.validated_questions if checkpoint == "best" else 0,
+        unseen_pictures=unseen_score(asked, given, source.is_closure),
+        chose_checkpoint=asked.validated_questions if predictor.checkpoint == "best" else 0,
         skipped=data.skipped,
         input=input_kind(data.provenance.extractor),
         extractor=data.provenance.extractor,
     )
-    given, confidences = answers["answer"], answers["confidence"]
-    return ScoredRun(run, source, asked.within, data, given, confidences, evaluation)
+    return ScoredRun(predictor, source, asked.within, data, answers, evaluation)
 
 
 def unseen_score(asked: Asked, given: Sequence[str | None], is_mean_of_sets: bool) -> Score | None:
@@ -177,7 +170,7 @@ class Comparison:
 
 def compare(
     source: SourceLike,
-    runs: Sequence[str | PathLike[str]],
+    runs: Sequence[RunOrPredictor],
     *,
     scenes: str | PathLike[str] | None = None,
     images: str | PathLike[str] | None = None,
@@ -187,8 +180,9 @@ def compare(
     split: str | None = None,
 ) -> list[Comparison]:
     """Evaluate each run, and give the mean and spread over runs that differ only in their seed."""
-    groups: dict[str, dict[int, Run]] = defaultdict(dict)
-    for run in map(Run.named, [runs] if isinstance(runs, str | PathLike) else runs):
+    groups: dict[str, dict[int, Predictor]] = defaultdict(dict)
+    for predictor in map(predictor_of, [runs] if isinstance(runs, str | PathLike) else runs):
+        run = predictor.run
         if shortfall := run.shortfall():
             raise InputError(f"{shortfall}. Finish it with `train --resume`, or leave it out.")
         seed = run.config.training.seed
@@ -199,22 +193,24 @@ def compare(
             repr((run.config.model_name, values, fingerprints, digest(run.extractor), start))
         ]
         if seed in group:
-            raise InputError(f"{run.folder} repeats {group[seed].folder}: same settings and seed")
-        group[seed] = run
+            raise InputError(
+                f"{run.folder} repeats {group[seed].run.folder}: same settings and seed"
+            )
+        group[seed] = predictor
 
     inputs = InputSpec.of(features, scenes, images, columns, skip_unusable)
     comparisons, first_exam = [], None
-    for group in groups.values():
+    firsts = [next(iter(group.values())).run for group in groups.values()]
+    for first, group in zip(firsts, groups.values(), strict=True):
         results = []
-        for run in group.values():
-            scored_run = score_run(run, source_for(run, source, inputs), split)
+        for predictor in map(predictor_of, group.values()):  # copies, which drop what they load
+            scored_run = score_run(predictor, predictor.open(source, inputs), split)
             require_same_questions(first_exam := first_exam or scored_run, scored_run)
             results.append(scored_run.evaluation)
-        first = next(iter(group.values()))
         unseen = [it.unseen_pictures.accuracy for it in results if it.unseen_pictures]
         comparisons.append(
             Comparison(
-                name=_label(first, [next(iter(other.values())) for other in groups.values()]),
+                name=_label(first, firsts),
                 seeds=list(group),
                 accuracy=Spread.of([result.accuracy for result in results]),
                 sets=_spreads([result.sets for result in results]),

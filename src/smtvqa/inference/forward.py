@@ -16,6 +16,7 @@ from smtvqa.data.dataset import EncodedSplit, PassLimit
 from smtvqa.models import Model
 
 BATCH_SIZE = 128
+Inspect = Callable[[Ints, Batch, Output], None]  # sees each pass, with the rows of its questions
 
 
 def answer_chances(output: Output) -> torch.Tensor:
@@ -29,11 +30,13 @@ def likeliest_answers(
     model: Model,
     data: EncodedSplit,
     batch_size: int = BATCH_SIZE,
-    advance: Callable[[int], None] = lambda _: None,
+    inspect: Inspect | None = None,
+    is_shared: bool = True,
 ) -> tuple[Ints, Floats]:
     """Each question's answer as a place in the answer list, and its probability.
 
     Always in float32, so that an answer does not depend on its batch or on the machine's formats.
+    With `is_shared`, torchrun's processes divide the work, and so all of them must call it.
     """
     if batch_size < 1:
         raise InputError(f"batch_size must be at least 1, not {batch_size}")
@@ -43,26 +46,29 @@ def likeliest_answers(
     model.eval()
     try:
         limit = pass_limit(model, data, batch_size, "float32") if len(data) > 1 else PassLimit()
-        waiting = limit.cut(data, np.arange(len(data)))[
-            distributed.rank() :: distributed.world_size()
-        ]
+        waiting = limit.cut(data, np.arange(len(data)))
+        if is_shared:
+            waiting = waiting[distributed.rank() :: distributed.world_size()]
         while waiting:
             rows = waiting.pop()
             try:
-                best = answer_chances(model(data.batch(rows).to(device))).max(dim=-1)
+                output = model(batch := data.batch(rows).to(device))
+                best = answer_chances(output).max(dim=-1)
             except (MemoryError, RuntimeError) as error:
                 if not is_out_of_memory(error) or len(rows) == 1:
                     raise
                 waiting += np.array_split(rows, 2)
                 continue
             answers[rows], confidences[rows] = best.indices.cpu().numpy(), best.values.cpu().numpy()
-            advance(len(rows) * distributed.world_size())
+            if inspect:
+                inspect(rows, batch, output)
+            del batch, output  # or they would take memory from the next pass
     finally:
         model.train(was_training)
-    # Each question was one process's, and is 0 in the others.
-    answers, confidences = (
-        distributed.all_sum(torch.from_numpy(it)).numpy() for it in (answers, confidences)
-    )
+    if is_shared:  # each question was one process's, and is 0 in the others
+        answers, confidences = (
+            distributed.all_sum(torch.from_numpy(it)).numpy() for it in (answers, confidences)
+        )
     return answers, confidences
 
 

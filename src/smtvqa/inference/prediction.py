@@ -18,13 +18,16 @@ from smtvqa.data.spec import Features, InputSpec
 from smtvqa.data.splits import split_to_evaluate
 from smtvqa.datasets.base import WHOLE_FILE
 from smtvqa.datasets.predictions import DECLINED, FORMATS, exported, require_exportable
-from smtvqa.inference.answering import adjusted, answers_to, warn_before_answering
-from smtvqa.runs.compatibility import all_splits, asked_split, source_for
+from smtvqa.explain.answer import Answer
+from smtvqa.inference.predictor import RunOrPredictor, predictor_of
+from smtvqa.runs.compatibility import all_splits, asked_split
 from smtvqa.runs.run import Run
+
+_UNUSABLE = "Its picture or features are missing or damaged."
 
 
 def predict(
-    run: str | PathLike[str],
+    run: RunOrPredictor,
     source: SourceLike,
     *,
     out: str | PathLike[str] | None = None,
@@ -49,20 +52,20 @@ def predict(
         raise InputError(f"{out} names a folder. Name a file.")
     if out is not None and Path(out).exists():
         raise InputError(f"{out} already exists, and is never overwritten. Choose another file.")
-    opened = adjusted(Run.named(run), embeddings, guess)
-    found = source_for(
-        opened, source, InputSpec.of(features, scenes, images, columns, skip_unusable)
-    )
-    warn_before_answering(opened, found)
+    predictor = predictor_of(run, embeddings, guess)
+    found = predictor.open(source, InputSpec.of(features, scenes, images, columns, skip_unusable))
     with distributed.main_first():
-        asked, splits = _questions(opened, found, split)
+        asked, splits = _questions(predictor.run, found, split)
     require_exportable(asked["id"].to_pylist(), format, str(found.path))
 
-    answers = {name: _answers(opened, data) for name, data in splits.items()}
+    answers = {
+        name: dict(zip(data.kept_rows.tolist(), predictor.answer_split(data), strict=True))
+        for name, data in splits.items()
+    }
     records = asked.to_pylist()
     for record in records:
         given = answers.get(record.pop("split"), {}).get(record.pop("row"))
-        record.update(given or _unanswered())
+        record.update((given or Answer(None, 0.0, [], [], [], _UNUSABLE)).as_record())
     if out is not None and distributed.is_main():
         if format not in ("jsonl", "csv") and (
             count := sum(it["answer"] is None for it in records)
@@ -82,17 +85,3 @@ def _questions(run: Run, source: Source, name: str | None) -> tuple[pa.Table, di
     name = name or split_to_evaluate(source)
     data = asked_split(run, source, name, "none").data
     return listed_rows(data.with_left_out(), name), {name: data}
-
-
-def _answers(run: Run, data: Split) -> dict[int, dict[str, Any]]:
-    """By row, of all rows but those that were left out."""
-    columns = answers_to(run, data)
-    return {
-        row: {name: columns[name][n] for name in _unanswered()}
-        for n, row in enumerate(data.kept_rows.tolist())
-    }
-
-
-def _unanswered() -> dict[str, Any]:
-    reason = "Its picture or features are missing or damaged."
-    return {"answer": None, "confidence": 0.0, "reason": reason, "unknown_words": [], "read_as": {}}

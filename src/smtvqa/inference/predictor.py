@@ -1,45 +1,63 @@
-"""A trained run, loaded to answer or explain one question at a time."""
+"""A trained run, loaded: the one path from questions to their answers."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from os import PathLike
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
+from os import PathLike, fspath
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
-import numpy as np
 from PIL import Image
 
+from smtvqa.core import distributed
 from smtvqa.core.api import public
-from smtvqa.core.batch import Output
-from smtvqa.core.errors import InputError, first_few
+from smtvqa.core.batch import Batch, Output
+from smtvqa.core.errors import InputError, first_few, meant_by
 from smtvqa.core.hardware import best_device
-from smtvqa.core.schema import Example, Regions, Scene, clean_question
+from smtvqa.core.progress import Progress, say
+from smtvqa.core.schema import Example, Ints, Regions, Scene, clean_question
 from smtvqa.data.inputs import require_drawn_for
 from smtvqa.data.prepared import Split
+from smtvqa.data.source import Source, SourceLike
+from smtvqa.data.spec import InputSpec
 from smtvqa.datasets.clevr import read_scenes, to_scene
 from smtvqa.datasets.gqa import holds_graphs, to_graph
-from smtvqa.explain.answer import Answer, AnswerStep, Ending, Word
+from smtvqa.explain.answer import Answer, AnswerStep
 from smtvqa.explain.explanation import Explanation
-from smtvqa.inference.answering import adjusted, answer_to
-from smtvqa.inference.forward import answer_chances
+from smtvqa.inference.explaining import explanation_of, seen_objects, steps_of
+from smtvqa.inference.forward import BATCH_SIZE, Inspect, likeliest_answers
 from smtvqa.models import Model
-from smtvqa.models.sets import TESTS
+from smtvqa.runs.checkpoints import load_model
+from smtvqa.runs.compatibility import source_for
+from smtvqa.runs.encoder import Encoder
+from smtvqa.runs.requirements import require_parser
 from smtvqa.runs.run import Run
+from smtvqa.text.neighbours import named_by_user
 from smtvqa.text.parser import parser_identity
-from smtvqa.vision.extractor import SCENE, SHIPPED_RUN, graph_regions, input_kind, scene_regions
+from smtvqa.vision.extractor import SCENE, SHIPPED_RUN, graph_regions, scene_regions
 from smtvqa.vision.images import Picture, load_image
 
 Subject = Picture | Scene | Mapping[str, Any]
 
 
 class Predictor:
-    def __init__(self, run: Run) -> None:
-        run.require_parser(parser_identity())
-        self.run, self.model = run, run.load_model().to(best_device())
+    def __init__(
+        self, encoder: Encoder, model: Model | None = None, checkpoint: str = "best"
+    ) -> None:
+        self.run, self.encoder, self.checkpoint = encoder.run, encoder, checkpoint
+        self._model = model
+
+    @property
+    def model(self) -> Model:
+        """Loaded on first use, so that a comparison of many runs holds one at a time."""
+        if self._model is None:
+            self._model = load_model(self.run, self.checkpoint).to(best_device())
+        return self._model
 
     @public
     def ask(self, image: Subject, question: str) -> Answer:
         """`image` is a path, a PIL image, an array, or one of CLEVR's or GQA's scenes."""
-        return answer_to(self.run, self.model, *self._asked(image, question))[0]
+        return self._with_steps(*self._asked(image, question))[0]
 
     @public
     def explain(
@@ -63,19 +81,100 @@ class Predictor:
             image = shown = load_image(image)
         else:
             raise InputError("`picture` goes with a scene. Any other image is its own picture.")
-        return explanation_of(self.run, self.model, *self._asked(image, question), shown)
+        return self.explanation(*self._asked(image, question), shown)
+
+    def answers(
+        self,
+        data: Split,
+        inspect: Inspect | None = None,
+        batch_size: int = BATCH_SIZE,
+        is_shared: bool = False,
+    ) -> list[Answer]:
+        """Without steps and objects. `inspect` and `is_shared` are `likeliest_answers`'s."""
+        vocabulary, data = self.run.vocabulary, self.encoder.with_stand_ins(data)
+        numbers, confidences = likeliest_answers(
+            self.model, self.encoder.encode(data), batch_size, inspect, is_shared
+        )
+        unknown = vocabulary.unknown_words(data)
+        reasons = _reasons_to_decline(self.run, data, unknown)
+        read_as = [{it: data.read_as[it] for it in own} for own in data.words_among(data.read_as)]
+        return [
+            Answer(None, 0.0, words, [], [], reason, stand_ins)
+            if reason
+            else Answer(vocabulary.answers[number], confidence, words, [], [], None, stand_ins)
+            for number, confidence, words, reason, stand_ins in zip(
+                numbers.tolist(), confidences.tolist(), unknown, reasons, read_as, strict=True
+            )
+        ]
+
+    def explanation(
+        self, asked: Split, regions: Regions, picture: Image.Image | None
+    ) -> Explanation:
+        """`asked` has one question, about those regions."""
+        outputs: list[Output] = []
+        (answer,) = self._with_steps(asked, regions, outputs.append)
+        output = None if answer.reason else outputs[0]
+        return explanation_of(self.run, asked, answer, output, picture)
+
+    def open(self, given: SourceLike, inputs: InputSpec) -> Source:
+        """A source whose questions it is about to answer."""
+        source = source_for(self.encoder, given, inputs)
+        if not source.is_prepared:  # the encoder checks too, but only after the time spent parsing
+            require_parser(self.run, parser_identity())
+        if shortfall := self.run.shortfall():
+            say(f"warning: {shortfall}")
+        return source
+
+    def answer_split(self, data: Split, batch_size: int = BATCH_SIZE) -> list[Answer]:
+        """For a command: with progress and warnings, and on all of torchrun's processes."""
+        with Progress("answering", len(data)) as progress:
+            answers = self.answers(
+                data,
+                lambda rows, *_: progress.advance(len(rows) * distributed.world_size()),
+                batch_size,
+                is_shared=True,
+            )
+        if read_as := {new: known for it in answers for new, known in it.read_as.items()}:
+            say(f"reading {first_few([f'{it!r} as {read_as[it]!r}' for it in sorted(read_as)])}")
+        if counts := Counter(word for it in answers for word in it.unknown_words):
+            commonest = first_few([repr(word) for word, _ in counts.most_common()])
+            say(
+                f"warning: {sum(bool(it.unknown_words) for it in answers):,} of {len(data):,} "
+                f"questions have words that {self.run.name} was not trained on: {commonest}"
+            )
+        return answers
+
+    def _with_steps(
+        self, asked: Split, regions: Regions, keep: Callable[[Output], None] = lambda _: None
+    ) -> list[Answer]:
+        steps: dict[int, list[AnswerStep]] = {}
+
+        def read(rows: Ints, batch: Batch, output: Output) -> None:
+            keep(output)
+            for n, row in enumerate(rows.tolist()):
+                steps[row] = steps_of(self.run, self.model, batch, output, n)
+
+        answers = self.answers(asked, read)
+        objects = seen_objects(regions, self.encoder.attributes_from(asked.provenance.extractor))
+        return [
+            replace(it, steps=[] if it.reason else steps[row], objects=list(objects))
+            for row, it in enumerate(answers)
+        ]
 
     def _asked(self, image: Subject, question: str) -> tuple[Split, Regions]:
         example = Example("0", "asked", "image", clean_question(question))
         if isinstance(image, Scene | Mapping):
             identity, regions = SCENE, _true_regions(image)
         else:
-            extractor = self.run.picture_extractor
+            extractor = self.encoder.extractor
             identity, (regions,) = extractor.identity, extractor.regions([load_image(image)])
         by_image = {example.image: regions}
         return Split.build(
             [example], by_image, source="what was asked", fingerprint="", extractor=identity
         ), regions
+
+
+RunOrPredictor: TypeAlias = str | PathLike[str] | Predictor
 
 
 def load(
@@ -86,7 +185,38 @@ def load(
 ) -> Predictor:
     """A run's folder. By default, or as "clevr", the model that ships in the package."""
     opened = Run.open(SHIPPED_RUN) if run is None else Run.named(run)
-    return Predictor(adjusted(opened, embeddings, guess))
+    predictor = predictor_of(Predictor(Encoder(opened)), embeddings, guess)
+    require_parser(opened, parser_identity())
+    _ = predictor.model
+    return predictor
+
+
+def predictor_of(
+    run: RunOrPredictor,
+    embeddings: str | PathLike[str] | None = None,
+    guess: bool = False,
+    checkpoint: str = "best",
+) -> Predictor:
+    """With one command's options. A given one stays as it is, and shares what it has loaded."""
+    given = run if isinstance(run, Predictor) else Predictor(Encoder(Run.named(run)))
+    changes: dict[str, Any] = {"decline": False} if guess else {}
+    if embeddings is not None:
+        changes["embeddings"] = named_by_user(fspath(embeddings))
+    encoder = given.encoder.overridden(changes)
+    if embeddings:
+        _ = encoder.neighbours  # a wrong name is refused before any long work
+    return Predictor(encoder, given._model if checkpoint == given.checkpoint else None, checkpoint)
+
+
+def short_names(predictors: Iterable[Predictor]) -> dict[str, Predictor]:
+    """By as few parts of their paths as tell them apart, for pages that others may see."""
+    by_path = {it.run.folder.resolve(): it for it in predictors}
+    if not by_path:
+        raise InputError("name at least one run")
+    parts = 1
+    while len({it.parts[-parts:] for it in by_path}) < len(by_path):
+        parts += 1
+    return {"/".join(path.parts[-parts:]): it for path, it in by_path.items()}
 
 
 def _path_of(image: Subject) -> Path:
@@ -117,71 +247,27 @@ def _true_regions(scene: Scene | Mapping[str, Any]) -> Regions:
         raise InputError(f"the scene has no {error}") from error
 
 
-# What an explanation adds to an answer.
-
-LIKELIEST = 5
+# When a run with `decline=true` says that it cannot answer, where another would guess.
 
 
-def explanation_of(
-    run: Run, model: Model, asked: Split, regions: Regions, picture: Image.Image | None
-) -> Explanation:
-    answer, output = answer_to(run, model, asked, regions)
-    (question,), (words,), (tags,), (heads,) = map(
-        asked.column, ("question", "words", "tags", "heads")
-    )
-    steps = len(answer.steps)
-    trace = output.set_trace if output else None
-    return Explanation(
-        **vars(answer),
-        question=question,
-        model=run.config.model_name,
-        input=input_kind(asked.provenance.extractor),
-        words=list(map(Word, _as_typed(words, question), tags, heads)),
-        is_parse_read=getattr(run.config.model, "parsing", False),
-        likeliest=_likeliest(run, output) if output else {},
-        step_words=_step_words(run, [answer.read_as.get(it, it) for it in words], output, steps),
-        waiting=trace.waiting_BLN[0, :steps].tolist() if trace else [],
-        ending=_ending(run, answer.steps, output) if output else None,
-        picture=picture,
-    )
+def _reasons_to_decline(run: Run, data: Split, unknown_words: list[list[str]]) -> list[str | None]:
+    if not run.config.training.decline:
+        return [None] * len(data)
+    # An empty true scene is known to be empty. An empty result may be a picture of anything.
+    sees_nothing = (data.region_counts == 0) & (data.provenance.extractor != SCENE)
+    return [_reason(run, *each) for each in zip(unknown_words, sees_nothing, strict=True)]
 
 
-def _as_typed(words: Sequence[str], question: str) -> Iterator[str]:
-    """The parser's words are the question's letters, lowered and cut up."""
-    letters = iter(question)
-    for word in words:
-        typed = ""
-        while len(typed.strip().lower()) < len(word) and (letter := next(letters, "")):
-            typed += letter
-        yield typed
+def _reason(run: Run, unknown_words: list[str], sees_nothing: bool) -> str | None:
+    reasons = ["It finds no object that it knows in the picture."] if sees_nothing else []
+    if unknown_words:
+        words = [_with_hint(word, run) for word in dict.fromkeys(unknown_words)]
+        reasons.append(
+            f"It never learned the word{'s' if len(words) > 1 else ''} {first_few(words)}."
+        )
+    return " ".join(reasons) or None
 
 
-def _likeliest(run: Run, output: Output) -> dict[str, float]:
-    chances_A = answer_chances(output)[0]
-    chances, numbers = (
-        it[:LIKELIEST].tolist() for it in chances_A.sort(descending=True, stable=True)
-    )
-    return {run.vocabulary.answers[n]: chance for n, chance in zip(numbers, chances, strict=True)}
-
-
-def _step_words(
-    run: Run, words: Sequence[str], output: Output | None, steps: int
-) -> list[list[int]]:
-    if output is None or output.phrases_BLW is None:
-        return [[] for _ in range(steps)]
-    sizes = list(map(len, run.vocabulary.tokenizer.encode(words)))
-    word_W = np.repeat(np.arange(len(words)), sizes)
-    return [np.unique(word_W[it]).tolist() for it in output.phrases_BLW[0, :steps].cpu().numpy()]
-
-
-def _ending(run: Run, steps: Sequence[AnswerStep], output: Output) -> Ending | None:
-    if (trace := output.set_trace) is None:
-        return None
-    number, sizes = int(output.logits_BA[0].argmax()), run.vocabulary.sizes
-    statement = ("holds", "fails", "describes")[trace.meanings_A3[number].argmax()]
-    if sizes.numerals[number] is not None:
-        statement = "count or name" if sizes.numerals_may_name else "count"
-    test, has_second = trace.tests[0], bool(trace.has_waiting_B[0])
-    if statement in ("holds", "fails") and TESTS[test].compares:
-        return Ending(statement, test, steps[-1].objects or [], trace.waiting_BLN[0, -1].tolist())
-    return Ending(statement, test, trace.merged_BN[0].tolist(), None, has_second)
+def _with_hint(word: str, run: Run) -> str:
+    alike = [known for known in run.vocabulary.roles if known[0] == word[0] and len(known) > 3]
+    return f"{word!r} (it knows {meant!r})" if (meant := meant_by(word, alike)) else repr(word)

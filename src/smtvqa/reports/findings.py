@@ -6,21 +6,17 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-import torch
 from PIL import Image
 
-from smtvqa.core.batch import Batch, SetTrace
+from smtvqa.core.batch import Batch, Output, SetTrace
 from smtvqa.core.errors import InputError
-from smtvqa.core.schema import Floats
+from smtvqa.core.schema import Floats, Ints
 from smtvqa.datasets.scoring import Score, scores_by
 from smtvqa.explain.answer import AnswerStep, SeenObject
 from smtvqa.explain.drawing import LONGEST_SIDE, embedded_part
 from smtvqa.explain.explanation import Explanation
-from smtvqa.inference.answering import seen_objects, steps_of
 from smtvqa.inference.evaluation import ScoredRun
-from smtvqa.inference.forward import BATCH_SIZE
-from smtvqa.inference.predictor import explanation_of
-from smtvqa.models import Model
+from smtvqa.inference.explaining import seen_objects, steps_of
 from smtvqa.vision.images import load_image
 
 # The runs' scores side by side, for each way to group the questions.
@@ -42,7 +38,7 @@ def marks_of(scored_run: ScoredRun) -> dict[int, float]:
     """For each row that counts by the benchmark's rule."""
     rule, questions = scored_run.data.rule, scored_run.data.questions
     rows = rule.scored(questions).tolist()
-    marks = rule.marks(questions.take(rows), [scored_run.answers[row] for row in rows])
+    marks = rule.marks(questions.take(rows), [scored_run.answers[row].answer for row in rows])
     return dict(zip(rows, marks, strict=True))
 
 
@@ -79,16 +75,16 @@ class Mistakes:
     gallery: list[tuple[str, Explanation]]  # each after its true answer
 
 
-def mistakes_in(scored_run: ScoredRun, model: Model) -> Mistakes:
+def mistakes_in(scored_run: ScoredRun) -> Mistakes:
     data, truths = scored_run.data, scored_run.data.column("answer")
     wrong = [row for row, mark in marks_of(scored_run).items() if not mark]
-    confusions = Counter((data.rule.key(truths[row]), scored_run.answers[row]) for row in wrong)
+    confusions = Counter(
+        (data.rule.key(truths[row]), scored_run.answers[row].answer) for row in wrong
+    )
     shown = _most_telling(scored_run, wrong)
     pictures = pictures_of(scored_run, shown)
     gallery = [
-        explanation_of(
-            scored_run.run,
-            model,
+        scored_run.predictor.explanation(
             data.take(np.array([row])),
             data.regions.of_picture(data.image_rows[row]),
             pictures.get(row),
@@ -117,7 +113,7 @@ def _most_telling(scored_run: ScoredRun, wrong: list[int]) -> list[int]:
     """The most confident of each type, then the second of each, and so on."""
     if not wrong:
         return []
-    ordered = sorted(wrong, key=lambda row: -scored_run.confidences[row])
+    ordered = sorted(wrong, key=lambda row: -scored_run.answers[row].confidence)
     types = scored_run.data.rule.breakdown(scored_run.data.questions.take(ordered)).types
     by_type = defaultdict(list)
     for row, kind in zip(ordered, types, strict=True):
@@ -166,28 +162,29 @@ class _Use(NamedTuple):
     presence_N: Floats
 
 
-@torch.no_grad()
-def learned_by(scored_run: ScoredRun, model: Model) -> Learned:
+def learned_by(scored_run: ScoredRun) -> Learned:
     """From a fixed sample of the questions."""
-    run, data = scored_run.run, scored_run.data
+    predictor, data = scored_run.predictor, scored_run.data
+    run, model = predictor.run, predictor.model
     rows = np.sort(np.random.default_rng(0).permutation(len(data))[:MOST_QUESTIONS])
-    sample = run.with_stand_ins(data.take(rows))
-    encoded, words = run.encode(sample), sample.column("words")
+    sample = data.take(rows)
+    words = sample.column("words")
     steps: list[AnswerStep] = []
     uses: dict[str, list[_Use]] = defaultdict(list)
-    for start in range(0, len(rows) if model.module_names else 0, BATCH_SIZE):
-        places = np.arange(len(rows))[start : start + BATCH_SIZE]
-        batch = encoded.batch(places).to(next(model.parameters()).device)
-        output = model(batch)
+
+    def note(places: Ints, batch: Batch, output: Output) -> None:
         for n, place in enumerate(places):
-            steps += steps_of(run, model, batch, output, n)
+            steps.extend(steps_of(run, model, batch, output, n))
             if output.set_trace:
-                read = [sample.read_as.get(word, word) for word in words[place]]
+                read_as = scored_run.answers[rows[place]].read_as
+                read = [read_as.get(word, word) for word in words[place]]
                 sizes = list(map(len, run.vocabulary.tokenizer.encode(read)))
                 for word, use in _uses(read, sizes, batch, output.set_trace, n, rows[place]):
                     uses[word].append(use)
 
-    names = run.attributes_from(data.provenance.extractor)
+    if model.module_names:
+        predictor.answers(sample, note)
+    names = predictor.encoder.attributes_from(data.provenance.extractor)
     selective = _selective(uses)
     objects = {
         row: seen_objects(data.regions.of_picture(data.image_rows[row]), names)

@@ -14,16 +14,14 @@ import matplotlib
 from matplotlib.figure import Figure
 
 from smtvqa.core.errors import InputError, counted
-from smtvqa.core.hardware import best_device
 from smtvqa.data.spec import InputSpec
 from smtvqa.explain import pages
 from smtvqa.explain.drawing import data_url
-from smtvqa.inference.answering import adjusted
 from smtvqa.inference.evaluation import ScoredRun, require_same_questions, score_run
+from smtvqa.inference.predictor import Predictor, RunOrPredictor, predictor_of, short_names
 from smtvqa.reports.findings import accuracy_tables, learned_by, mistakes_in
-from smtvqa.runs.compatibility import source_for
 from smtvqa.runs.requirements import supervision
-from smtvqa.runs.run import CHECKPOINTS, Run, short_names
+from smtvqa.runs.run import CHECKPOINTS, Run
 
 Metrics = Sequence[Mapping[str, float]]
 
@@ -31,7 +29,7 @@ _FOLDERS = re.compile(r"(?<=^hf:)/.*/")  # of a local network: the page may be s
 
 
 def report(
-    runs: str | PathLike[str] | Sequence[str | PathLike[str]],
+    runs: str | PathLike[str] | Sequence[RunOrPredictor],
     *,
     out: str | PathLike[str],
     data: str | PathLike[str] | None = None,
@@ -46,27 +44,28 @@ def report(
 ) -> Path:
     """Write one HTML file that needs nothing else. Without `data` it has only the training."""
     pages.require_replaceable(out := Path(out))
-    opened = short_names(map(Run.named, [runs] if isinstance(runs, str | PathLike) else runs))
+    named = [runs] if isinstance(runs, str | PathLike) else runs
+    opened = short_names(map(predictor_of, named))
     scored_runs: list[ScoredRun] = []
     if data is not None:
         inputs = InputSpec.of(features, scenes, images, columns, skip_unusable)
-        for run in (adjusted(it, embeddings, guess) for it in opened.values()):
-            scored_runs.append(score_run(run, source_for(run, data, inputs), split))
+        for predictor in (predictor_of(it, embeddings, guess) for it in opened.values()):
+            scored_runs.append(score_run(predictor, predictor.open(data, inputs), split))
             require_same_questions(scored_runs[0], scored_runs[-1])
     elif any((scenes, images, features, columns, skip_unusable, split, embeddings, guess)):
         raise InputError("these options describe questions. Name the questions with --data.")
 
-    differing = _differing_settings(list(opened.values()))
+    differing = _differing_settings([it.run for it in opened.values()])
     parts = [
-        _about_run(name, run, scored_runs[n] if scored_runs else None, differing)
-        for n, (name, run) in enumerate(opened.items())
+        _about_run(name, predictor, scored_runs[n] if scored_runs else None, differing)
+        for n, (name, predictor) in enumerate(opened.items())
     ]
     title = f"Report on {', '.join(opened)}"
     body = pages.render(
         "report",
         title=title,
         runs=parts,
-        curves=curves({name: run.metrics() or [] for name, run in opened.items()}),
+        curves=curves({name: it.run.metrics() or [] for name, it in opened.items()}),
         accuracy=accuracy_tables(scored_runs) if scored_runs else None,
         about=_about_questions(scored_runs[0]) if scored_runs else None,
     )
@@ -75,10 +74,12 @@ def report(
 
 
 def _about_run(
-    name: str, run: Run, scored_run: ScoredRun | None, settings: Sequence[str]
+    name: str, predictor: Predictor, scored_run: ScoredRun | None, settings: Sequence[str]
 ) -> dict[str, Any]:
+    predictor = scored_run.predictor if scored_run else predictor
+    run = predictor.run
     metrics, has_weights = run.metrics(), (run.folder / CHECKPOINTS["best"]).exists()
-    model = run.load_model().to(best_device()) if has_weights else None
+    model = predictor.model if has_weights else None
     trained, values = run.data["train"], run.config.decisive_values
     facts = {
         "Preset": run.config.preset,
@@ -97,10 +98,10 @@ def _about_run(
         "facts": facts,
         "shortfall": run.shortfall() and f"{name} is unfinished.",
     }
-    if scored_run is None or model is None:
+    if scored_run is None:
         return about
     result = scored_run.evaluation
-    is_labelled = result.input == "pixels" and run.attributes_from(result.extractor)
+    is_labelled = result.input == "pixels" and predictor.encoder.attributes_from(result.extractor)
     facts["Input here"] = "pixels, by a detector trained on labels" if is_labelled else result.input
     facts["Accuracy here"] = f"{result.accuracy:.1f}%" + (
         ", with pictures that it was trained on"
@@ -112,8 +113,8 @@ def _about_run(
     facts["Declined, so wrong"] = f"{result.declined:,}"
     facts["With unknown words"] = f"{result.with_unknown_words:.1f}%"
     return about | {
-        "mistakes": mistakes_in(scored_run, model),
-        "learned": learned_by(scored_run, model),
+        "mistakes": mistakes_in(scored_run),
+        "learned": learned_by(scored_run),
         "result": result,
     }
 

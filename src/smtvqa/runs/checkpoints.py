@@ -4,15 +4,21 @@ import json
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
 import torch
+from torch import Tensor
 
-from smtvqa.core.errors import InputError
+from smtvqa.core.errors import InputError, unknown_name
 from smtvqa.core.files import write_file
-from smtvqa.models import Model
-from smtvqa.runs.run import CHECKPOINTS, METRICS, WEIGHTS_PREFIX, Run
-from smtvqa.runs.storage import read_tensors, set_weights, under, write_tensors
+from smtvqa.core.settings import MOST_REPEATS
+from smtvqa.models import MODELS, Model
+from smtvqa.runs.run import CHECKPOINTS, METRICS, Run
+from smtvqa.runs.storage import read_tensors, write_tensors
+from smtvqa.vision.extractor import digest
+
+_WEIGHTS = "model/"  # in the last checkpoint, which also holds the optimiser
+_ADJUSTABLE = ("decline", "embeddings")  # by the options of a command that answers
 
 
 @dataclass
@@ -31,9 +37,41 @@ class TrainState:
 class Restorable(Protocol):
     """The optimisers, as a checkpoint sees them."""
 
-    def tensors(self) -> dict[str, torch.Tensor]: ...
+    def tensors(self) -> dict[str, Tensor]: ...
 
-    def restore(self, tensors: Mapping[str, torch.Tensor]) -> None: ...
+    def restore(self, tensors: Mapping[str, Tensor]) -> None: ...
+
+
+def new_model(run: Run) -> Model:
+    return MODELS[run.config.model_name](run.config.model, run.vocabulary.sizes)
+
+
+def load_model(run: Run, checkpoint: str = "best") -> Model:
+    if checkpoint not in CHECKPOINTS:
+        raise InputError(unknown_name("checkpoint", checkpoint, CHECKPOINTS))
+    path = run.folder / CHECKPOINTS[checkpoint]
+    if not path.exists() and checkpoint == "best":
+        raise InputError(f"{path} does not exist. `train --resume` writes it.")
+    tensors, notes = read_tensors(path)
+    if checkpoint == "last":
+        _require_own(run, notes)
+    require_weights_for_its_size(run, checkpoint)
+    with torch.random.fork_rng(devices=[]):  # loading must not disturb the caller's numbers
+        model = new_model(run)
+    _set_weights(model, tensors if checkpoint == "best" else _under(_WEIGHTS, tensors), path)
+    return model.eval()
+
+
+def require_weights_for_its_size(run: Run, checkpoint: str) -> None:
+    """Or a small file with large settings could have all memory filled with a new model."""
+    sizes = [it for it in vars(run.config.model).values() if type(it) is int]
+    if sum(sizes) <= MOST_REPEATS:  # it is small anyway, and this check takes a second
+        return
+    with torch.device("meta"):
+        weights = sum(it.numel() for it in new_model(run).parameters())
+    path = run.folder / CHECKPOINTS[checkpoint]
+    if weights > (path.stat().st_size if path.exists() else 0):
+        raise InputError(f"{path} does not fit the run's model, which has {weights:,} weights")
 
 
 def save_best(folder: Path, model: Model, state: TrainState) -> None:
@@ -44,26 +82,74 @@ def save_best(folder: Path, model: Model, state: TrainState) -> None:
 def save_last(
     folder: Path, run: Run, model: Model, optimizers: Restorable, state: TrainState
 ) -> None:
-    tensors = {WEIGHTS_PREFIX + name: t for name, t in model.state_dict().items()}
+    tensors = {_WEIGHTS + name: t for name, t in model.state_dict().items()}
     tensors |= {f"optimizer/{name}": t for name, t in optimizers.tensors().items()}
     tensors["random/cpu"] = torch.get_rng_state()
     if next(model.parameters()).is_cuda:
         tensors["random/cuda"] = torch.cuda.get_rng_state()
     # The checkpoint comes last. Whatever a killed run wrote before it, resuming writes again.
     write_file(folder / METRICS, "".join(json.dumps(row) + "\n" for row in state.metrics).encode())
-    write_tensors(folder / CHECKPOINTS["last"], tensors, asdict(state) | run.marks)
+    write_tensors(folder / CHECKPOINTS["last"], tensors, asdict(state) | _marks(run))
 
 
 def restore_last(run: Run, model: Model, optimizers: Restorable) -> TrainState:
     path = run.folder / CHECKPOINTS["last"]
     tensors, notes = read_tensors(path)
-    run.require_own_checkpoint(notes)
-    set_weights(model, under(WEIGHTS_PREFIX, tensors), path)
+    _require_own(run, notes)
+    _set_weights(model, _under(_WEIGHTS, tensors), path)
     try:
-        optimizers.restore(under("optimizer/", tensors))
+        optimizers.restore(_under("optimizer/", tensors))
         torch.set_rng_state(tensors["random/cpu"])
         if next(model.parameters()).is_cuda and "random/cuda" in tensors:
             torch.cuda.set_rng_state(tensors["random/cuda"])
-        return TrainState(**{name: it for name, it in notes.items() if name not in run.marks})
+        return TrainState(**{name: it for name, it in notes.items() if name not in _marks(run)})
     except (AttributeError, IndexError, KeyError, RuntimeError, TypeError, ValueError) as error:
         raise InputError(f"{path} is damaged ({error!r})") from error
+
+
+def _marks(run: Run) -> dict[str, Any]:
+    """What its last checkpoint notes, to be told from any other run's."""
+    train, settings = run.data["train"], run.config.training
+    made_with = {
+        name: it for name, it in run.config.decisive_values.items() if name not in _ADJUSTABLE
+    } | {
+        "model": run.config.model_name,
+        "features": digest(run.extractor),
+        "number of questions": train["questions"],
+        "validation split": run.data["val"]["fingerprint"],
+        "run to start from": (run.started_from or {}).get("weights"),
+    }
+    return {
+        "of": [settings.seed, settings.total_steps(train["questions"]), train["fingerprint"]],
+        "made_with": json.loads(json.dumps(made_with)),  # as it is read back
+    }
+
+
+def _require_own(run: Run, notes: Mapping[str, Any]) -> None:
+    path, own = run.folder / CHECKPOINTS["last"], _marks(run)
+    try:
+        theirs = notes.get("made_with", {})
+        others = [name for name, it in own["made_with"].items() if theirs.get(name, it) != it]
+        if notes.get("of", own["of"]) != own["of"]:
+            others = ["seed, length or data"]
+        # Where it notes no settings, its losses tell.
+        rows = () if theirs else zip(notes["metrics"], run.metrics() or (), strict=False)
+        if any(a["answer_loss"] != b["answer_loss"] for a, b in rows):
+            others.append(f"course of training than {METRICS} records")
+    except (AttributeError, KeyError, TypeError) as error:
+        raise InputError(f"{path} is damaged ({error!r})") from error
+    if others:
+        raise InputError(
+            f"{path} is from a run with another {others[0]}. Put this run's own file back."
+        )
+
+
+def _under(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    return {name.removeprefix(prefix): t for name, t in tensors.items() if name.startswith(prefix)}
+
+
+def _set_weights(model: Model, weights: Mapping[str, Tensor], path: Path) -> None:
+    try:
+        model.load_state_dict(weights)
+    except RuntimeError as error:
+        raise InputError(f"{path} does not fit the run's model: {error}") from error

@@ -24,15 +24,17 @@ from smtvqa.data.splits import (
     split_to_validate,
 )
 from smtvqa.datasets.base import WHOLE_FILE
+from smtvqa.runs.encoder import Encoder
 from smtvqa.runs.run import Run
 from smtvqa.vision.extractor import SCENE, input_kind
 
 # Opens a source in the way that a run sees, and refuses features that it was not trained on.
 
 
-def source_for(run: Run, given: SourceLike, inputs: InputSpec) -> Source:
+def source_for(encoder: Encoder, given: SourceLike, inputs: InputSpec) -> Source:
+    run = encoder.run
     source = Source(given, inputs, run.reading, run.vocabulary.roles)
-    if source.is_prepared:  # `run.encode` checks each split
+    if source.is_prepared:  # the encoder checks each split
         return source
     if inputs.identity is None:
         kind = input_kind(run.extractor)
@@ -41,9 +43,9 @@ def source_for(run: Run, given: SourceLike, inputs: InputSpec) -> Source:
                 f"{run.name} was trained on features from {run.extractor!r}. "
                 "Name the feature files of these questions with --features."
             )
-        is_seen = kind != SCENE or inputs.images or (run.reads_pictures and source.has_pictures)
-        source = source.through(run.picture_extractor if is_seen else None)
-    run.require_extractor(source.inputs.identity or SCENE, str(source.path))  # before any long work
+        is_seen = kind != SCENE or inputs.images or (encoder.reads_pictures and source.has_pictures)
+        source = source.through(encoder.extractor if is_seen else None)
+    encoder.require_extractor(source.inputs.identity or SCENE, str(source.path))  # before long work
     return source
 
 

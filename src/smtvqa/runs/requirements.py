@@ -1,4 +1,4 @@
-"""What a run requires of its data: what its model needs, and features like those it trained on."""
+"""What a run requires of its data: what its model needs, and input like that of training."""
 
 import math
 
@@ -10,6 +10,7 @@ from smtvqa.data.prepared import Split
 from smtvqa.data.vocabulary import SPREAD_FLOOR, Vocabulary
 from smtvqa.models import Need
 from smtvqa.runs.config import RunConfig
+from smtvqa.runs.run import ABOUT, Run
 from smtvqa.vision.extractor import input_kind, is_generic
 
 # Refuses a model, by name, on data that lacks what it needs.
@@ -58,6 +59,14 @@ def supervision(config: RunConfig) -> str:
     return "answers; programs" if Need.TRAINING_PROGRAMS in config.needs else "answers"
 
 
+def require_parser(run: Run, parser: str) -> None:
+    if parser != run.parser:
+        raise InputError(
+            f"{run.name} was trained on parses from {run.parser}, but these would come "
+            f"from {parser}. Point SMTVQA_PARSER at the first, or train again."
+        )
+
+
 # Tells feature files of two extractors apart, for a file does not say what made it.
 # A network's channels have uneven means and spreads. Other pictures move those, but keep the
 # pattern of at least one of them. So a file is foreign if it has neither pattern, and differs by
@@ -67,6 +76,28 @@ _REGIONS, _LEAST_PICTURES = 5000, 6
 _WIDE = 128  # from here on, a stable mean with another pattern is proof enough
 _STABLE, _UNRELATED, _DEVIATIONS = 0.7, 0.2, 2.6
 _LEAST_SHIFT, _LEAST_STRETCH, _MOST_VARIANCE, _MOST_SCALE = 0.3, 0.5, 2, 10
+_HOW_TO_PROVE = (
+    ". If it is the pictures that are unlike, prove that: add a question about one that was "
+    "trained on, and its record from training."
+)
+
+
+def require_like_features(run: Run, split: Split) -> None:
+    if not (difference := unlike_features(split, run.vocabulary)) or _vouches_for(run, split):
+        return
+    is_in_doubt = split.regions.width == len(run.vocabulary.feature_mean)
+    raise InputError(
+        f"{run.name} was trained on features from {run.extractor!r}, and those from "
+        f"{split.provenance.extractor!r} are another extractor's: {difference}"
+        + (_HOW_TO_PROVE if is_in_doubt else "")
+    )
+
+
+def _vouches_for(run: Run, split: Split) -> bool:
+    """Its own data, or any with a record of that, is of its extractor however it looks."""
+    is_own = split.provenance.fingerprint in (it["fingerprint"] for it in run.data.values())
+    is_stored = (run.folder / ABOUT).is_file()  # a new run has yet to check its val split
+    return is_stored and (is_own or bool(np.isin(split.picture_keys, run.seen.pictures).any()))
 
 
 def unlike_features(split: Split, vocabulary: Vocabulary) -> str | None:

@@ -15,7 +15,6 @@ from torch import Tensor
 
 from smtvqa.core.errors import InputError
 from smtvqa.core.files import remove_partial_files, write_file
-from smtvqa.models import Model
 
 # Named tensors in safetensors files, with notes.
 
@@ -32,17 +31,6 @@ def read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
             return {name: file.get_tensor(name).clone() for name in file.keys()}, notes  # noqa: SIM118
     except (OSError, ValueError, safetensors.SafetensorError) as error:
         raise InputError(f"{path}: not a readable checkpoint ({error})") from error
-
-
-def under(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    return {name.removeprefix(prefix): t for name, t in tensors.items() if name.startswith(prefix)}
-
-
-def set_weights(model: Model, weights: Mapping[str, Tensor], path: Path) -> None:
-    try:
-        model.load_state_dict(weights)
-    except RuntimeError as error:
-        raise InputError(f"{path} does not fit the run's model: {error}") from error
 
 
 # What protects a run while it trains: from a second writer, and from being cut off mid-step.

@@ -18,10 +18,12 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
+from smtvqa.core.batch import Batch, Output
 from smtvqa.core.errors import InputError
 from smtvqa.core.files import read_json, write_json
 from smtvqa.core.hardware import best_device
 from smtvqa.core.progress import say
+from smtvqa.core.schema import Ints
 from smtvqa.data.prepared import Split
 from smtvqa.data.source import Source
 from smtvqa.data.spec import InputSpec
@@ -29,10 +31,11 @@ from smtvqa.data.splits import for_training, split_to_validate, training_splits
 from smtvqa.data.vocabulary import Vocabulary
 from smtvqa.datasets.scoring import Scores
 from smtvqa.inference.evaluation import evaluate, unseen_score
-from smtvqa.inference.forward import BATCH_SIZE, likeliest_answers
+from smtvqa.inference.predictor import Predictor, predictor_of
 from smtvqa.models import Model
 from smtvqa.runs.compatibility import HELD_BACK, Asked, asked_split, source_for
 from smtvqa.runs.config import RunConfig
+from smtvqa.runs.encoder import Encoder
 from smtvqa.runs.requirements import Lacking, supervision
 from smtvqa.runs.run import ABOUT, Run
 from smtvqa.studies.plan import Plan, Row, Test
@@ -59,12 +62,10 @@ def carry_out(plan: Plan, row: Row, seed: int) -> None:
         resume=(folder / ABOUT).exists(),
         watch=tests.sampled_accuracies,
     )
-    run, path = Run.open(folder), plan.result_file(row, seed)
+    predictor, path = predictor_of(folder.absolute()), plan.result_file(row, seed)
+    run, model = predictor.run, predictor.model
     val_split = split_to_validate(Source(plan.data)) or HELD_BACK
-    val, model = (
-        evaluate(folder, plan.data, features=plan.features, split=val_split),
-        run.load_model(),
-    )
+    val = evaluate(predictor, plan.data, features=plan.features, split=val_split)
     earlier = read_json(path)["tests"] if path.exists() else {}
     curve = run.metrics() or []
     for point in curve:
@@ -84,7 +85,7 @@ def carry_out(plan: Plan, row: Row, seed: int) -> None:
             "supervision": supervision(run.config),
             "val": val.accuracy,
             "val_on_unseen_pictures": val.unseen_pictures and val.unseen_pictures.accuracy,
-            "tests": earlier | tests.scores(run, model.to(best_device())),
+            "tests": earlier | tests.scores(predictor),
             "curve": curve,
         },
     )
@@ -162,28 +163,28 @@ class Tests:
         self._opened: dict[str, tuple[Asked, bool]] = {}
 
     def sampled_accuracies(self, run: Run, model: Model) -> dict[str, float]:
-        accuracies = {}
+        predictor, accuracies = Predictor(Encoder(run), model), {}
         for test in self._tests:
-            asked, is_mean = self._open(test, run)
+            asked, is_mean = self._open(test, predictor)
             sample = asked.data.take(np.random.default_rng(0).permutation(len(asked.data))[:SAMPLE])
             with suppress(Lacking):
-                given = _answers(run, model, sample)
+                given = [it.answer for it in predictor.answers(sample)]
                 accuracies[test.fingerprint] = _scores(sample, given, is_mean).accuracy
         return accuracies
 
-    def scores(self, run: Run, model: Model) -> dict[str, Any]:
+    def scores(self, predictor: Predictor) -> dict[str, Any]:
         """None for a test that lacks the programs that the model reads."""
         found: dict[str, Any] = dict.fromkeys(test.fingerprint for test in self._tests)
         for test in self._tests:
-            asked, is_mean = self._open(test, run)
+            asked, is_mean = self._open(test, predictor)
             with suppress(Lacking):
-                given = _answers(run, model, asked.data)
+                given = [it.answer for it in predictor.answers(asked.data)]
                 scores = _scores(asked.data, given, is_mean)
                 parts, unseen = _parts(asked.data, scores), unseen_score(asked, given, is_mean)
                 weights = {
-                    name: _module_weights(run, model, own)
+                    name: _module_weights(predictor, own)
                     for name, (own, _) in parts.items()
-                    if run.config.model_name == "smt"
+                    if predictor.run.config.model_name == "smt"
                 }
                 found[test.fingerprint] = {
                     "accuracy": scores.accuracy,
@@ -196,19 +197,14 @@ class Tests:
                 }
         return found
 
-    def _open(self, test: Test, run: Run) -> tuple[Asked, bool]:
+    def _open(self, test: Test, predictor: Predictor) -> tuple[Asked, bool]:
         if test.path not in self._opened:
-            source = source_for(run, test.path, test.inputs)
-            self._opened[test.path] = asked_split(run, source, None), source.is_closure
+            source = source_for(predictor.encoder, test.path, test.inputs)
+            self._opened[test.path] = asked_split(predictor.run, source, None), source.is_closure
         return self._opened[test.path]
 
 
-def _answers(run: Run, model: Model, data: Split) -> list[str]:
-    numbers, _ = likeliest_answers(model, run.encode(data))
-    return [run.vocabulary.answers[number] for number in numbers]
-
-
-def _scores(data: Split, given: list[str], is_mean: bool) -> Scores:
+def _scores(data: Split, given: list[str | None], is_mean: bool) -> Scores:
     label = data.provenance.source
     return Scores.of_answers(
         data.rule, data.questions, given, label=label, split="", is_mean_of_sets=is_mean
@@ -223,13 +219,15 @@ def _parts(data: Split, scores: Scores) -> dict[str, tuple[Split, float]]:
     return found or {"all": (data, scores.accuracy)}
 
 
-@torch.no_grad()
-def _module_weights(run: Run, model: Model, data: Split) -> Tensor:
+def _module_weights(predictor: Predictor, data: Split) -> Tensor:
     """As (questions, layers, modules), with zeros in the layers that a question did not run."""
-    encoded, device = run.encode(data), next(model.parameters()).device
-    rows = np.arange(min(len(data), SAMPLE))
-    batches = (encoded.batch(rows[it : it + BATCH_SIZE]) for it in range(0, len(rows), BATCH_SIZE))
-    each_LM = [own for it in batches for own in model(it.to(device)).module_weights_BLM]
+    each_LM: list[Tensor] = []
+
+    def note(_: Ints, __: Batch, output: Output) -> None:
+        assert output.module_weights_BLM is not None
+        each_LM.extend(output.module_weights_BLM)
+
+    predictor.answers(data.take(slice(SAMPLE)), note)
     return pad_sequence(each_LM, batch_first=True).double()
 
 

@@ -11,6 +11,7 @@ from smtvqa.core.batch import Sizes
 from smtvqa.core.errors import InputError
 from smtvqa.models import MODELS, Model
 from smtvqa.presets import read_preset
+from smtvqa.runs.checkpoints import load_model
 from smtvqa.runs.config import OF_THE_MACHINE, RunConfig
 from smtvqa.runs.run import Run
 from smtvqa.text.neighbours import Neighbours
@@ -43,7 +44,7 @@ def inherit_weights(model: Model, run: Run, parent: Run) -> None:
     }
     # An axis follows a size if it grows when that size does.
     grown = {name: _shapes(run.config, _one_more(old, name)) for name in donors}
-    for key, before in parent.load_model().state_dict().items():
+    for key, before in load_model(parent).state_dict().items():
         pairs = [torch.arange(length).expand(2, -1) for length in before.shape]
         for name, shapes in grown.items():
             for axis, length in enumerate(before.shape):

@@ -30,8 +30,11 @@ from smtvqa.data.splits import (
 )
 from smtvqa.data.vocabulary import Vocabulary
 from smtvqa.presets import DEFAULT_PRESET, FEW_PICTURES, read_preset
+from smtvqa.runs.checkpoints import require_weights_for_its_size
 from smtvqa.runs.compatibility import source_for
 from smtvqa.runs.config import RunConfig
+from smtvqa.runs.encoder import Encoder
+from smtvqa.runs.requirements import require_parser
 from smtvqa.runs.run import CHECKPOINTS, Run
 from smtvqa.runs.storage import deferred_interrupts, sole_writer
 from smtvqa.text.neighbours import Neighbours, named_by_user
@@ -84,12 +87,12 @@ def train(
             require_unused(out, "Choose another folder, or continue its run with --resume.")
         parent = Run.named(from_run) if from_run else None
         if earlier := stored or parent:
-            earlier.require_weights_for_its_size("last" if stored else "best")
+            require_weights_for_its_size(earlier, "last" if stored else "best")
         config = _config(preset, overrides, stored, parent)
 
         inputs = InputSpec.of(features, scenes, images, columns, skip_unusable)
         inputs = replace(inputs, is_resumed=resume)
-        opened = source_for(earlier, source, inputs) if earlier else Source(source, inputs)
+        opened = source_for(Encoder(earlier), source, inputs) if earlier else Source(source, inputs)
         if stored:  # of a benchmark too
             split, val_split = split or stored.reading.split, val_split or stored.reading.val_split
         opened = for_training(opened, split, val_split)
@@ -102,7 +105,7 @@ def train(
         config = _for_few_pictures(config, train_data).overridden(overrides)
     data = {"train": _identity(train_data), "val": _identity(val_data)}
     if stored:
-        stored.require_parser(train_data.provenance.parser)
+        require_parser(stored, train_data.provenance.parser)
         _require_same_data(stored, data)
     run = (
         replace(stored, config=config)
@@ -172,7 +175,7 @@ def _config(
     if config.training.embeddings:  # a wrong name is refused before any long work
         earlier = stored or parent
         _ = (
-            replace(earlier, config=config).neighbours
+            Encoder(replace(earlier, config=config)).neighbours
             if earlier
             else Neighbours(config.training.embeddings, ())
         )
@@ -190,7 +193,7 @@ def _new_run(
     limits, made = (config.training.most_tokens, config.training.most_answers), train.provenance
     if parent is None:
         return Run(out, config, Vocabulary.learn(train, *limits), made.parser, made.extractor, data)
-    parent.require_fit(train)
+    Encoder(parent).require_fit(train)
     old, new = parent.vocabulary, parent.vocabulary.grown(train, *limits)
     say(
         f"starting from {parent.name}, with "

@@ -18,7 +18,8 @@ from smtvqa.data.prepared import Split
 from smtvqa.datasets.scoring import SoftTargets
 from smtvqa.inference.forward import likeliest_answers
 from smtvqa.models import Model
-from smtvqa.runs.checkpoints import TrainState, restore_last, save_best, save_last
+from smtvqa.runs.checkpoints import TrainState, new_model, restore_last, save_best, save_last
+from smtvqa.runs.encoder import Encoder
 from smtvqa.runs.run import CHECKPOINTS, Run
 from smtvqa.runs.storage import read_tensors
 from smtvqa.training.gradients import Gradients, Passes
@@ -35,15 +36,16 @@ class Trainer:
         self.run, self.settings = run, run.config.training
         settings = self.settings
         self.total_steps = settings.total_steps(len(train))
-        encoded = run.encode(train, to_train=True)
+        encoder = Encoder(run)
+        encoded = encoder.encode(train, to_train=True)
         self._validate_every = math.ceil(self.total_steps / settings.validations)
-        val = run.with_stand_ins(self._affordable_part(val))
-        self._val, self._val_soft_targets = run.encode(val), _soft_targets(run, val)
+        val = encoder.with_stand_ins(self._affordable_part(val))
+        self._val, self._val_soft_targets = encoder.encode(val), _soft_targets(run, val)
 
         torch.manual_seed(settings.seed)
         self.device = best_device()
         self.precision = choose_precision(settings.precision, self.device, run.config.model)
-        self.model = run.new_model().to(self.device)
+        self.model = new_model(run).to(self.device)
         self.optimizers = Optimizers(self.model, settings)
         feature_dropout = settings.feature_dropout if run.vocabulary.feature_scale else 0.0
         gradients = Gradients(

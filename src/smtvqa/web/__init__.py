@@ -4,15 +4,11 @@ from collections.abc import Sequence
 from os import PathLike
 
 from smtvqa.core.errors import InputError, missing_extra
-from smtvqa.inference.predictor import Predictor
-from smtvqa.runs.run import Run, short_names
-from smtvqa.vision.extractor import SHIPPED_RUN
+from smtvqa.inference.predictor import Predictor, RunOrPredictor, load, short_names
 from smtvqa.web.subjects import require_askable
 
 
-def serve(
-    runs: str | PathLike[str] | Sequence[str | PathLike[str]] = (), *, port: int = 7860
-) -> None:
+def serve(runs: str | PathLike[str] | Sequence[RunOrPredictor] = (), *, port: int = 7860) -> None:
     """One run or two, by default the shipped model. Returns on Ctrl-C."""
     names = [runs] if isinstance(runs, str | PathLike) else runs
     if len(names) > 2:
@@ -21,9 +17,11 @@ def serve(
         )
     if not 0 <= port < 2**16:
         raise InputError(f"--port must be from 0 to 65535, not {port}")
-    opened = short_names(list(map(Run.named, names)) or [Run.open(SHIPPED_RUN)])
-    for run in opened.values():
-        require_askable(run)
+    loaded = short_names(
+        [it if isinstance(it, Predictor) else load(it) for it in names] or [load()]
+    )
+    for predictor in loaded.values():
+        require_askable(predictor)
     with missing_extra("serve", "the page"):
         from smtvqa.web.server import run_server
-    run_server({name: Predictor(run) for name, run in opened.items()}, port)
+    run_server(loaded, port)

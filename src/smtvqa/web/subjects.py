@@ -35,7 +35,7 @@ class Subject:
     true_answers: Mapping[str, str] = field(default_factory=dict)  # by question
 
     def explained(self, predictor: Predictor, question: str) -> Explanation:
-        if predictor.run.reads_pictures:
+        if predictor.encoder.reads_pictures:
             return predictor.explain(self.picture, question)
         if self.scene is None:
             raise InputError(
@@ -59,8 +59,9 @@ def random_subject(rng: Random) -> Subject:
     return Subject(render(view, rng), view.scene, {it.text: it.answer for it in questions})
 
 
-def require_askable(run: Run) -> None:
+def require_askable(predictor: Predictor) -> None:
+    run, encoder = predictor.run, predictor.encoder
     if Need.TRUE_PROGRAMS in run.config.needs:
         raise InputError(f"{run.name} needs true programs, which a typed question lacks")
-    if run.extractor != SCENE or not run.attributes_from(SCENE):
-        _ = run.picture_extractor  # which says why it reads no pictures, or is slow to load
+    if run.extractor != SCENE or not encoder.attributes_from(SCENE):
+        _ = encoder.extractor  # which says why it reads no pictures, or is slow to load

@@ -1,0 +1,116 @@
+"""Reads an answer's objects, steps and explanation off a model's input and output."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+import numpy as np
+from PIL import Image
+
+from smtvqa.core.batch import Batch, Output
+from smtvqa.core.schema import Regions
+from smtvqa.data.prepared import Split
+from smtvqa.explain.answer import Answer, AnswerStep, Ending, SeenObject, Word
+from smtvqa.explain.explanation import Explanation
+from smtvqa.inference.forward import answer_chances
+from smtvqa.models import Model
+from smtvqa.models.sets import TESTS
+from smtvqa.runs.run import Run
+from smtvqa.vision.extractor import input_kind
+
+LIKELIEST = 5
+
+
+def seen_objects(regions: Regions, attributes: Mapping[str, Sequence[str]]) -> list[SeenObject]:
+    ends = np.cumsum([len(values) for values in attributes.values()], dtype=int)
+    return [
+        SeenObject(
+            tuple(box_4.tolist()),
+            {
+                name: values[features_F[end - len(values) : end].argmax()]
+                for (name, values), end in zip(attributes.items(), ends, strict=True)
+            },
+        )
+        for box_4, features_F in zip(regions.boxes_N4, regions.features_NF, strict=True)
+    ]
+
+
+def steps_of(run: Run, model: Model, batch: Batch, output: Output, row: int) -> list[AnswerStep]:
+    """Those that the batch's question ran."""
+    if output.module_weights_BLM is None:
+        return []
+    shown_BLW, trace, sets_BLN = output.phrases_BLW, output.set_trace, output.sets_BLN
+    decode, tokens_W = run.vocabulary.tokenizer.decode, batch.tokens_BW[row]
+    return [
+        AnswerStep(
+            "" if shown_BLW is None else decode(tokens_W[shown_BLW[row, step]].tolist()),
+            dict(zip(model.module_names, weights, strict=True)),
+            None if trace is None else trace.moves[row][step],
+            None if sets_BLN is None else sets_BLN[row, step].tolist(),
+        )
+        for step, weights in enumerate(output.module_weights_BLM[row].tolist())
+        if any(weights)
+    ]
+
+
+def explanation_of(
+    run: Run, asked: Split, answer: Answer, output: Output | None, picture: Image.Image | None
+) -> Explanation:
+    """Of one question. A declined one has no output to show."""
+    (question,), (words,), (tags,), (heads,) = map(
+        asked.column, ("question", "words", "tags", "heads")
+    )
+    steps = len(answer.steps)
+    trace = output.set_trace if output else None
+    return Explanation(
+        **vars(answer),
+        question=question,
+        model=run.config.model_name,
+        input=input_kind(asked.provenance.extractor),
+        words=list(map(Word, _as_typed(words, question), tags, heads)),
+        is_parse_read=getattr(run.config.model, "parsing", False),
+        likeliest=_likeliest(run, output) if output else {},
+        step_words=_step_words(run, [answer.read_as.get(it, it) for it in words], output, steps),
+        waiting=trace.waiting_BLN[0, :steps].tolist() if trace else [],
+        ending=_ending(run, answer.steps, output) if output else None,
+        picture=picture,
+    )
+
+
+def _as_typed(words: Sequence[str], question: str) -> Iterator[str]:
+    """The parser's words are the question's letters, lowered and cut up."""
+    letters = iter(question)
+    for word in words:
+        typed = ""
+        while len(typed.strip().lower()) < len(word) and (letter := next(letters, "")):
+            typed += letter
+        yield typed
+
+
+def _likeliest(run: Run, output: Output) -> dict[str, float]:
+    chances_A = answer_chances(output)[0]
+    chances, numbers = (
+        it[:LIKELIEST].tolist() for it in chances_A.sort(descending=True, stable=True)
+    )
+    return {run.vocabulary.answers[n]: chance for n, chance in zip(numbers, chances, strict=True)}
+
+
+def _step_words(
+    run: Run, words: Sequence[str], output: Output | None, steps: int
+) -> list[list[int]]:
+    if output is None or output.phrases_BLW is None:
+        return [[] for _ in range(steps)]
+    sizes = list(map(len, run.vocabulary.tokenizer.encode(words)))
+    word_W = np.repeat(np.arange(len(words)), sizes)
+    return [np.unique(word_W[it]).tolist() for it in output.phrases_BLW[0, :steps].cpu().numpy()]
+
+
+def _ending(run: Run, steps: Sequence[AnswerStep], output: Output) -> Ending | None:
+    if (trace := output.set_trace) is None:
+        return None
+    number, sizes = int(output.logits_BA[0].argmax()), run.vocabulary.sizes
+    statement = ("holds", "fails", "describes")[trace.meanings_A3[number].argmax()]
+    if sizes.numerals[number] is not None:
+        statement = "count or name" if sizes.numerals_may_name else "count"
+    test, has_second = trace.tests[0], bool(trace.has_waiting_B[0])
+    if statement in ("holds", "fails") and TESTS[test].compares:
+        return Ending(statement, test, steps[-1].objects or [], trace.waiting_BLN[0, -1].tolist())
+    return Ending(statement, test, trace.merged_BN[0].tolist(), None, has_second)

@@ -1,0 +1,113 @@
+"""From pictures and questions to a run's numbers: its extractor, embeddings and vocabulary."""
+
+import copy
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Self
+
+from smtvqa.core.errors import InputError
+from smtvqa.core.hub import HF_PREFIX
+from smtvqa.core.schema import ATTRIBUTES
+from smtvqa.core.trust import require_trusted
+from smtvqa.data.dataset import EncodedSplit
+from smtvqa.data.prepared import Split
+from smtvqa.models import MODELS
+from smtvqa.runs.requirements import (
+    reads_programs,
+    require_like_features,
+    require_needs,
+    require_parser,
+)
+from smtvqa.runs.run import Run
+from smtvqa.text.neighbours import NEARLY_THE_SAME, RELATED, Neighbours
+from smtvqa.vision.choice import stored_extractor
+from smtvqa.vision.detector.model import DetectorExtractor
+from smtvqa.vision.extractor import (
+    CLEVR,
+    DETECTOR_FILE,
+    GRAPH_WIDTH,
+    SCENE,
+    Extractor,
+    digest,
+    input_kind,
+    is_generic,
+)
+
+
+class Encoder:
+    """The extractor and the embeddings are loaded when they are first needed."""
+
+    def __init__(self, run: Run) -> None:
+        self.run = run
+
+    def overridden(self, settings: Mapping[str, Any]) -> Self:
+        """Nothing is stored, and an extractor that is loaded is shared."""
+        changed = copy.copy(self)
+        changed.run = replace(self.run, config=self.run.config.overridden(settings))
+        if changed.run.config != self.run.config:
+            vars(changed).pop("neighbours", None)
+        return changed
+
+    @property
+    def reads_pictures(self) -> bool:
+        """A run from scenes does if it holds a detector that gives the columns of `scene`."""
+        run = self.run
+        return input_kind(run.extractor) == "pixels" or (run.folder / DETECTOR_FILE).is_file()
+
+    @cached_property
+    def extractor(self) -> Extractor:
+        run = self.run
+        if not self.reads_pictures:
+            raise InputError(
+                f"{run.name} was trained on features from {run.extractor!r}, and cannot read "
+                "pictures. Train it with --features clevr or hf:MODEL, or use the model clevr."
+            )
+        if run.extractor == SCENE:
+            return DetectorExtractor(run.folder / DETECTOR_FILE, CLEVR)
+        return stored_extractor(run.extractor, run.folder)
+
+    def attributes_from(self, identity: str) -> Mapping[str, Sequence[str]]:
+        """What the leading features stand for. Generic ones and GQA's graphs have no names."""
+        if identity == SCENE:
+            return {} if len(self.run.vocabulary.feature_mean) == GRAPH_WIDTH else ATTRIBUTES
+        named = not is_generic(identity) and self.extractor
+        return named.detector.attributes if isinstance(named, DetectorExtractor) else {}
+
+    @cached_property
+    def neighbours(self) -> Neighbours | None:
+        if not (settings := self.run.config.training).embeddings:
+            return None
+        require_trusted(Path(settings.embeddings.removeprefix(HF_PREFIX)), self.run.folder)
+        least_cosine = NEARLY_THE_SAME if settings.decline else RELATED
+        return Neighbours(settings.embeddings, self.run.vocabulary.roles, least_cosine)
+
+    def with_stand_ins(self, split: Split) -> Split:
+        known = self.run.vocabulary.roles
+        new = [it for it in split.parses.word_list if it.isalpha() and it not in known]
+        return replace(split, read_as=self.neighbours.of(new)) if new and self.neighbours else split
+
+    def require_extractor(self, identity: str, source: str) -> None:
+        known = [self.run.extractor]
+        if self.run.extractor == SCENE != identity and self.reads_pictures:
+            known.append(self.extractor.identity)
+        if digest(identity) not in map(digest, known):
+            raise InputError(
+                f"{self.run.name} was trained on features from {' and '.join(map(repr, known))}, "
+                f"but {source} has features from {identity!r}"
+            )
+
+    def require_fit(self, split: Split) -> None:
+        made = split.provenance
+        require_parser(self.run, made.parser)
+        self.require_extractor(made.extractor, made.source)
+        require_like_features(self.run, split)
+
+    def encode(self, split: Split, to_train: bool = False) -> EncodedSplit:
+        """A model is never shown a program that it is meant to do without."""
+        config = self.run.config
+        self.require_fit(split)
+        require_needs(config, split, to_train)
+        cutter = MODELS[config.model_name].cutter
+        return EncodedSplit(split, self.run.vocabulary, cutter, reads_programs(config, to_train))
