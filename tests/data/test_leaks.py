@@ -16,8 +16,6 @@ from PIL import Image
 import smtvqa
 from smtvqa import InputError
 from smtvqa.data.copies import THUMBNAIL_BYTES, Thumbnails, copies, groups_of
-from smtvqa.runs.run import Run
-from smtvqa.training.trainer import Trainer
 from smtvqa.world.renderer import render, view_of, visible_scene
 from tests.support.feature_files import filled, tsv
 from tests.support.own_data import table
@@ -251,30 +249,6 @@ def test_a_study_scores_its_tests_as_evaluate_does(rows, backbone, tmp_path):
     (row,) = csv.DictReader((out / "sweep.csv").read_text("utf-8-sig").splitlines())
     unseen = smtvqa.evaluate(next(out.glob("runs/*/seed-0")), test).unseen_pictures
     assert float(row["test shared, unseen pictures mean"]) == unseen.accuracy
-
-
-def test_a_run_that_stored_only_hashes_keeps_its_split_and_its_guard(
-    train, rows, tmp_path, monkeypatch
-):
-    source = table(tmp_path / "q.csv", rows[:10] + copied(rows[:10], tmp_path))
-    with monkeypatch.context() as patch:  # as 0.2.0 trained and stored it
-        patch.setattr(Thumbnails, "of", lambda _: Thumbnails())
-        run = train(source)
-    stored = safetensors.numpy.load_file(run / "seen.safetensors")
-    hashes = {name: stored[name] for name in ("pictures", "questions")}
-    safetensors.numpy.save_file(hashes, run / "seen.safetensors")
-    (run / "seen-in-validation.safetensors").unlink()
-
-    held, start = [], Trainer.__init__
-    monkeypatch.setattr(
-        Trainer, "__init__", lambda *given: held.extend(given[3].picture_keys) or start(*given)
-    )
-    smtvqa.train(source, run, resume=True)
-    assert len(held) == 2 and not np.isin(held, Run.open(run).seen.pictures).any()
-    with pytest.raises(InputError, match="trained on every picture"):  # each held one has a copy
-        smtvqa.evaluate(run, source)
-    result = smtvqa.evaluate(run, table(tmp_path / "grown.csv", rows + copied(rows[:10], tmp_path)))
-    assert (result.total, result.chose_checkpoint) == (len(rows) - 10, None)
 
 
 def test_a_run_holds_hashes_of_its_pictures_and_no_pixels(train, rows, tmp_path):

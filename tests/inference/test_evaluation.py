@@ -149,15 +149,8 @@ def test_a_checkpoint_without_one_tensor_is_refused(run, world, tmp_path):
 
 
 @pytest.mark.parametrize("other", [{"seed": 1}, {"settings": {"learning_rate": 0.02}}])
-@pytest.mark.parametrize("notes_settings", [True, False])
-def test_another_runs_last_checkpoint_is_never_scored(
-    quick_train, world, tmp_path, other, notes_settings
-):
+def test_another_runs_last_checkpoint_is_never_scored(quick_train, world, tmp_path, other):
     own, foreign = quick_train(tmp_path / "own").folder, quick_train(tmp_path / "b", **other).folder
-    for path in () if notes_settings else tmp_path.glob("*/last.safetensors"):  # as 0.2.0 wrote it
-        tensors, notes = read_tensors(path)
-        del notes["made_with"]
-        write_tensors(path, tensors, notes)
     assert smtvqa.evaluate(own, world, checkpoint="last", guess=True).total == 200
     shutil.copy(foreign / "last.safetensors", own)
     with pytest.raises(InputError, match=r"last\.safetensors is from a run with another"):

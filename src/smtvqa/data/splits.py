@@ -1,7 +1,6 @@
 """The policy on splits and leaks: what a run trains on, validates on, and has met before."""
 
-import dataclasses
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Self
@@ -19,6 +18,8 @@ from smtvqa.data.copies import Listing, Thumbnails
 from smtvqa.data.prepared import Split
 from smtvqa.data.source import Source
 from smtvqa.datasets.base import WHOLE_FILE
+
+Mask = NDArray[np.bool_]  # for each question
 
 # What a run was trained or validated on, by content, so that no score takes it for new.
 
@@ -57,11 +58,11 @@ class TrainedOn:
         found = (it.thumbnails.among(self.pictures) for it in listings)
         return replace(self, thumbnails=self.thumbnails.union(*found))
 
-    def has_picture(self, listed: Listing) -> NDArray[np.bool_]:
+    def has_picture(self, listed: Listing) -> Mask:
         """For each question. A copy in another format or size counts."""
         return np.isin(self._own_keys(listed), self.pictures)
 
-    def has_name(self, listed: Listing) -> NDArray[np.bool_]:
+    def has_name(self, listed: Listing) -> Mask:
         names = listed.questions["image"].combine_chunks().dictionary_encode()
         return np.isin(_hashes(names.dictionary.to_pylist()), self.names)[names.indices.to_numpy()]
 
@@ -110,13 +111,13 @@ def _hashes(things: Iterable[object]) -> Ints:
 VALIDATION_SHARE = 0.1
 
 
-def held_back(listed: Listing, before: TrainedOn, groups: Ints | None = None) -> NDArray[np.bool_]:
+def held_back(listed: Listing, before: TrainedOn) -> Mask:
     """For each question. The same for every seed, and none if there is only one picture.
 
-    Questions with one of the `groups` stay together: by default those about copies of a picture.
+    Copies of a picture stay together.
     Pictures that were trained on `before` are held back only if there are no others.
     """
-    groups = listed.thumbnails.grouped(listed.picture_keys) if groups is None else groups
+    groups = listed.thumbnails.grouped(listed.picture_keys)
     named = listed.questions.select(["image"]).append_column("group", [groups])
     in_order = named.group_by(["image", "group"]).aggregate([]).sort_by("image")["group"]
     pictures = np.array(list(dict.fromkeys(in_order.to_pylist())), np.int64)
@@ -181,12 +182,12 @@ def for_training(source: Source, split: str | None = None, val_split: str | None
 
 
 def training_splits(
-    source: Source, before: TrainedOn | None = None, validated: TrainedOn | None = None
+    source: Source, before: TrainedOn | None = None, held: Callable[[Split], Mask] | None = None
 ) -> tuple[Split, Split]:
     """Of a source from `for_training`.
 
-    `before` is what the run that is being fine-tuned was trained on. `validated` is what the run
-    that is being resumed has noted of its validation split.
+    `before` is what the run that is being fine-tuned was trained on. `held` finds the questions
+    that the run that is being resumed has held back.
     """
     name, val_name = str(split_to_train(source)), split_to_validate(source)
     before = before or TrainedOn()
@@ -197,26 +198,19 @@ def training_splits(
             "picture. For pictures unlike its own, train a new run with --features hf:MODEL."
         )
     whole = splits[name]
-    train, val = (whole, splits[val_name]) if val_name else _parted(whole, before, validated)
+    if val_name:
+        train, val = whole, splits[val_name]
+    else:
+        is_held = held(whole) if held else held_back(whole.listing, before)
+        is_parted = 0 < is_held.sum() < len(whole)
+        train, val = (whole.take(~is_held), whole.take(is_held)) if is_parted else (whole, whole)
     if train is val:
         say("warning: one picture is too few to hold back, so validation repeats the training set")
         return train, val
-    held = len(val.pictures)
+    count = len(val.pictures)
     if not val_name:
-        say(f"holding back {held:,} of {len(whole.pictures):,} images for validation")
+        say(f"holding back {count:,} of {len(whole.pictures):,} images for validation")
     is_shared = before.including(train.listing).has_picture(val.listing)
     if shared := len(np.unique(val.image_rows[is_shared])):
-        say(f"warning: {shared:,} of the {held:,} validation pictures are also trained on")
+        say(f"warning: {shared:,} of the {count:,} validation pictures are also trained on")
     return train, val
-
-
-def _parted(whole: Split, before: TrainedOn, validated: TrainedOn | None) -> tuple[Split, Split]:
-    if validated is None:
-        is_held = held_back(whole.listing, before)
-    elif len(validated.pictures):
-        is_held = np.isin(whole.picture_keys, validated.pictures)
-    else:  # a run without that note was parted before copies were looked for
-        exact = dataclasses.replace(whole.listing, find_thumbnails=Thumbnails)
-        is_held = held_back(exact, before, whole.image_rows)
-    is_parted = 0 < is_held.sum() < len(whole)
-    return (whole.take(~is_held), whole.take(is_held)) if is_parted else (whole, whole)

@@ -2,11 +2,11 @@
 
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
@@ -34,9 +34,9 @@ class Vocabulary:
     roles: dict[str, str]  # each word's usual role in a phrase
     answers: list[str]
     feature_mean: list[float]
-    feature_scale: list[float] | None = None  # only for generic features
-    counts: list[str] | None = None  # the answers that can be counts. None means every numeral
-    numerals_may_name: bool = False
+    feature_scale: list[float] | None  # only for generic features
+    counts: list[str]  # the answers that can be counts
+    numerals_may_name: bool
 
     @classmethod
     def learn(cls, train: Split, most_tokens: int, most_answers: int | None = None) -> Self:
@@ -78,7 +78,7 @@ class Vocabulary:
 
     @cached_property
     def sizes(self) -> Sizes:
-        counts = set(filter(str.isdecimal, self.answers) if self.counts is None else self.counts)
+        counts = set(self.counts)
         return Sizes(
             tokens=len(self.tokenizer),
             tags=len(self.tags),
@@ -107,11 +107,11 @@ class Vocabulary:
         write_json(folder / _LISTS, lists)
 
     @classmethod
-    def load(cls, folder: Path) -> Self:
+    def load(cls, folder: Path, migrated: Callable[[Any], Mapping[str, Any]] = dict) -> Self:
         lists = read_json(folder / _LISTS)
         try:
             tokenizer = WordTokenizer.from_json((folder / _TOKENIZER).read_text("utf-8"))
-            vocabulary = cls(tokenizer, **lists)
+            vocabulary = cls(tokenizer, **migrated(lists))
             _ = vocabulary.sizes, dict(vocabulary.roles)  # fails on values of the wrong kind
             return vocabulary
         except Exception as error:  # tokenizers raises nothing narrower

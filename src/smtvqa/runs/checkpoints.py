@@ -13,6 +13,7 @@ from smtvqa.core.errors import InputError, unknown_name
 from smtvqa.core.files import write_file
 from smtvqa.core.settings import MOST_REPEATS
 from smtvqa.models import MODELS, Model
+from smtvqa.runs.migrations import migrated_notes
 from smtvqa.runs.run import CHECKPOINTS, METRICS, Run
 from smtvqa.runs.storage import read_tensors, write_tensors
 from smtvqa.vision.extractor import digest
@@ -54,7 +55,7 @@ def load_model(run: Run, checkpoint: str = "best") -> Model:
         raise InputError(f"{path} does not exist. `train --resume` writes it.")
     tensors, notes = read_tensors(path)
     if checkpoint == "last":
-        _require_own(run, notes)
+        _own_progress(run, notes)
     require_weights_for_its_size(run, checkpoint)
     with torch.random.fork_rng(devices=[]):  # loading must not disturb the caller's numbers
         model = new_model(run)
@@ -89,20 +90,20 @@ def save_last(
         tensors["random/cuda"] = torch.cuda.get_rng_state()
     # The checkpoint comes last. Whatever a killed run wrote before it, resuming writes again.
     write_file(folder / METRICS, "".join(json.dumps(row) + "\n" for row in state.metrics).encode())
-    write_tensors(folder / CHECKPOINTS["last"], tensors, asdict(state) | _marks(run))
+    write_tensors(folder / CHECKPOINTS["last"], tensors, asdict(state) | {"made_with": _marks(run)})
 
 
 def restore_last(run: Run, model: Model, optimizers: Restorable) -> TrainState:
     path = run.folder / CHECKPOINTS["last"]
     tensors, notes = read_tensors(path)
-    _require_own(run, notes)
+    progress = _own_progress(run, notes)
     _set_weights(model, _under(_WEIGHTS, tensors), path)
     try:
         optimizers.restore(_under("optimizer/", tensors))
         torch.set_rng_state(tensors["random/cpu"])
         if next(model.parameters()).is_cuda and "random/cuda" in tensors:
             torch.cuda.set_rng_state(tensors["random/cuda"])
-        return TrainState(**{name: it for name, it in notes.items() if name not in _marks(run)})
+        return TrainState(**progress)
     except (AttributeError, IndexError, KeyError, RuntimeError, TypeError, ValueError) as error:
         raise InputError(f"{path} is damaged ({error!r})") from error
 
@@ -110,38 +111,33 @@ def restore_last(run: Run, model: Model, optimizers: Restorable) -> TrainState:
 def _marks(run: Run) -> dict[str, Any]:
     """What its last checkpoint notes, to be told from any other run's."""
     train, settings = run.data["train"], run.config.training
-    made_with = {
-        name: it for name, it in run.config.decisive_values.items() if name not in _ADJUSTABLE
-    } | {
+    length = settings.total_steps(train["questions"])
+    marks = {
+        "seed, length or data": [settings.seed, length, train["fingerprint"]],
+        **{name: it for name, it in run.config.decisive_values.items() if name not in _ADJUSTABLE},
         "model": run.config.model_name,
         "features": digest(run.extractor),
         "number of questions": train["questions"],
         "validation split": run.data["val"]["fingerprint"],
         "run to start from": (run.started_from or {}).get("weights"),
     }
-    return {
-        "of": [settings.seed, settings.total_steps(train["questions"]), train["fingerprint"]],
-        "made_with": json.loads(json.dumps(made_with)),  # as it is read back
-    }
+    return dict(json.loads(json.dumps(marks)))  # as it is read back
 
 
-def _require_own(run: Run, notes: Mapping[str, Any]) -> None:
-    path, own = run.folder / CHECKPOINTS["last"], _marks(run)
+def _own_progress(run: Run, notes: Mapping[str, Any]) -> dict[str, Any]:
+    """The `TrainState` among the last checkpoint's notes, which have to be this run's."""
+    path, metrics = run.folder / CHECKPOINTS["last"], run.metrics() or ()
     try:
-        theirs = notes.get("made_with", {})
-        others = [name for name, it in own["made_with"].items() if theirs.get(name, it) != it]
-        if notes.get("of", own["of"]) != own["of"]:
-            others = ["seed, length or data"]
-        # Where it notes no settings, its losses tell.
-        rows = () if theirs else zip(notes["metrics"], run.metrics() or (), strict=False)
-        if any(a["answer_loss"] != b["answer_loss"] for a, b in rows):
-            others.append(f"course of training than {METRICS} records")
+        progress = dict(migrated_notes(run.format, notes, metrics))
+        theirs = progress.pop("made_with")
+        for name, own in _marks(run).items():
+            if theirs.get(name, own) != own:
+                raise InputError(f"is from a run with another {name}")
+    except InputError as error:
+        raise InputError(f"{path} {error}. Put this run's own file back.") from error
     except (AttributeError, KeyError, TypeError) as error:
-        raise InputError(f"{path} is damaged ({error!r})") from error
-    if others:
-        raise InputError(
-            f"{path} is from a run with another {others[0]}. Put this run's own file back."
-        )
+        raise InputError(f"{path} is damaged, or another run's ({error!r})") from error
+    return progress
 
 
 def _under(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:

@@ -7,7 +7,6 @@ from functools import cached_property
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-from numpy.typing import NDArray
 
 from smtvqa.core.errors import InputError
 from smtvqa.core.progress import say
@@ -17,6 +16,8 @@ from smtvqa.data.prepared import Split
 from smtvqa.data.source import Answers, Source, SourceLike
 from smtvqa.data.spec import InputSpec
 from smtvqa.data.splits import (
+    VALIDATION_FILE,
+    Mask,
     TrainedOn,
     held_back,
     split_to_evaluate,
@@ -25,6 +26,7 @@ from smtvqa.data.splits import (
 )
 from smtvqa.datasets.base import WHOLE_FILE
 from smtvqa.runs.encoder import Encoder
+from smtvqa.runs.migrations import unnoted_held_back, unnoted_validated
 from smtvqa.runs.run import Run
 from smtvqa.vision.extractor import SCENE, input_kind
 
@@ -56,7 +58,6 @@ def source_for(encoder: Encoder, given: SourceLike, inputs: InputSpec) -> Source
 HELD_BACK = "val"
 _TEST = re.compile(r"(?<![a-z])test", re.IGNORECASE)
 _MOST, _NEARLY_ALL = 0.5, 0.9
-Mask = NDArray[np.bool_]
 
 
 @dataclass(frozen=True)
@@ -93,6 +94,15 @@ def asked_split(run: Run, source: Source, name: str | None, answers: Answers = "
     if asked.is_trained.any() and memory.is_own(asked):
         return _untrained_part(run, source, asked, name if name == val else HELD_BACK)
     return asked
+
+
+def held_back_by(run: Run, whole: Split) -> Mask:
+    """The questions on which it validated, for a run that resumes."""
+    if run.validated is None:
+        return unnoted_held_back(whole, run.inherited)
+    if not len(run.validated.pictures):
+        raise InputError(f"cannot resume {run.folder}: its {VALIDATION_FILE} is missing")
+    return np.isin(whole.picture_keys, run.validated.pictures)
 
 
 def all_splits(run: Run, source: Source) -> dict[str, Split]:
@@ -176,9 +186,7 @@ class _Memory:
         run, source, seen = self.run, self.source, self.run.seen
         if not (source.is_table and len(seen.questions)):
             return False
-        if seen.has_any_file(source.paths(*source.split_names)) or (
-            not len(seen.files) and source.path.name == run.data["train"]["source"]
-        ):
+        if seen.has_any_file(source.paths(*source.split_names)):
             return True
         keys = np.concatenate([self._trained.question_keys(it) for it in self._listings])
         earlier = run.inherited.questions  # before fine-tuning, it had another table
@@ -213,12 +221,6 @@ class _Memory:
         return is_met
 
     def _validated(self, data: Split, is_trained: Mask) -> Mask | None:
-        if len(self.run.validated.pictures):
-            return self._met(self.run.validated, data)
-        # Without that note, there is only the fingerprint and the name of the validation split.
-        train, val = self.run.data["train"], self.run.data["val"]
-        if data.provenance.fingerprint == val["fingerprint"]:
-            return ~is_trained | (train["fingerprint"] != val["fingerprint"])
-        if self.source.is_table and (is_trained.any() or data.provenance.source == val["source"]):
-            return None
-        return np.zeros(len(data), bool)
+        if self.run.validated is None:
+            return unnoted_validated(self.run.data, data, is_trained, self.source.is_table)
+        return self._met(self.run.validated, data)

@@ -1,7 +1,18 @@
-"""What runs stored by earlier versions lack. No other module knows of them."""
+"""Reads runs of earlier formats as those of the present one. It never writes to their folders.
 
-from collections.abc import Mapping
+Format 1 is that of versions 0.1.0 and 0.2.0.
+"""
+
+from collections.abc import Mapping, Sequence
 from typing import Any
+
+import numpy as np
+
+from smtvqa.core.errors import InputError
+from smtvqa.data.prepared import Split
+from smtvqa.data.splits import Mask, TrainedOn
+
+RUN_FORMAT = 2
 
 # By model, what a run that does not store a setting was trained with. Defaults may move on from it.
 _UNSTORED_SETTINGS = {
@@ -12,5 +23,63 @@ _UNSTORED_SETTINGS = {
 }
 
 
+def migrated_about(about: Mapping[str, Any]) -> Mapping[str, Any]:
+    """The content of run.json. Its `format` stays, for the other files go by that."""
+    if about["format"] not in range(1, RUN_FORMAT + 1):
+        raise InputError(f"this smtvqa reads formats 1 to {RUN_FORMAT}, not {about['format']!r}")
+    if about["format"] > 1:
+        return about
+    settings = migrated_settings(about["model"], about["settings"])
+    return {"started_from": None, "reading": {}, **about, "settings": settings}
+
+
 def migrated_settings(model: str, stored: Mapping[str, Any]) -> dict[str, Any]:
+    """Of a run, or of its result in a study."""
     return {**_UNSTORED_SETTINGS.get(model, {}), **stored}
+
+
+def migrated_vocabulary(format: int, lists: Mapping[str, Any]) -> Mapping[str, Any]:
+    """The content of vocabulary.json. In 0.1.0 every numeral was a count."""
+    if format > 1:
+        return lists
+    counts = [it for it in lists["answers"] if it.isdecimal()]
+    return {"feature_scale": None, "counts": counts, "numerals_may_name": False, **lists}
+
+
+def migrated_notes(
+    format: int, notes: Mapping[str, Any], metrics: Sequence[Mapping[str, float]]
+) -> Mapping[str, Any]:
+    """Those of the last checkpoint, which are of the present format once the run has resumed.
+
+    Format 1 noted no settings, so the losses in the run's `metrics` tell whose checkpoint it is.
+    """
+    if format > 1 or ("made_with" in notes and "of" not in notes):
+        return notes
+    made_with = {"seed, length or data": notes["of"]} if "of" in notes else {}
+    pairs = zip(notes["metrics"], metrics, strict=False)  # a killed run may have a further row
+    if any(noted["answer_loss"] != row["answer_loss"] for noted, row in pairs):
+        raise InputError("is from a run with another course of training than its metrics record")
+    return {name: it for name, it in notes.items() if name != "of"} | {"made_with": made_with}
+
+
+# Format 1 has no note of its validation pictures. These two find them again in the data.
+
+
+def unnoted_held_back(whole: Split, before: TrainedOn) -> Mask:
+    """The questions that it held back, by an algorithm that must stay as it is."""
+    is_new = ~np.isin(whole.picture_keys, before.pictures)
+    pictures = (whole.take(is_new) if is_new.any() else whole).pictures
+    order = np.random.default_rng(0).permutation(len(pictures))
+    return np.isin(whole.image_rows, pictures[order[: max(1, int(0.1 * len(pictures)))]])
+
+
+def unnoted_validated(
+    data: Mapping[str, Any], asked: Split, is_trained: Mask, is_table: bool
+) -> Mask | None:
+    """The questions whose pictures chose the checkpoint. None once its table has changed."""
+    made, train, val = asked.provenance, data["train"], data["val"]
+    if made.fingerprint == val["fingerprint"]:
+        return ~is_trained | (train["fingerprint"] != val["fingerprint"])
+    if is_table and (is_trained.any() or made.source == val["source"]):
+        return None
+    return np.zeros(len(asked), bool)

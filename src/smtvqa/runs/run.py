@@ -4,7 +4,7 @@ import importlib.metadata
 import json
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from os import PathLike
 from pathlib import Path
 from typing import Any, Self
@@ -19,7 +19,7 @@ from smtvqa.data.spec import Reading
 from smtvqa.data.splits import INHERITED_FILE, OWN_FILE, SEEN_FILES, VALIDATION_FILE, TrainedOn
 from smtvqa.data.vocabulary import VOCABULARY_FILES, Vocabulary
 from smtvqa.runs.config import RunConfig
-from smtvqa.runs.migrations import migrated_settings
+from smtvqa.runs.migrations import RUN_FORMAT, migrated_about, migrated_vocabulary
 from smtvqa.runs.storage import LOCK
 from smtvqa.vision.extractor import (
     CLEVR,
@@ -27,7 +27,6 @@ from smtvqa.vision.extractor import (
     SHIPPED_RUN,
 )
 
-RUN_FORMAT = 1
 ABOUT, METRICS = "run.json", "metrics.jsonl"
 CHECKPOINTS = {"best": "model.safetensors", "last": "last.safetensors"}
 _FILES = [
@@ -51,6 +50,7 @@ class Run:
     data: Mapping[str, Any]  # what it was trained and validated on
     started_from: Mapping[str, str] | None = None  # the name and the digest of a run's weights
     reading: Reading = field(default_factory=Reading)
+    format: int = RUN_FORMAT  # of its files. What was read from them is migrated
 
     def save(self, folder: Path) -> None:
         self.vocabulary.save(folder)
@@ -78,23 +78,22 @@ class Run:
             raise InputError(f"{folder} is not a run: it has no {ABOUT}")
         about = read_json(path)
         try:
-            if about["format"] != RUN_FORMAT:
-                raise InputError(f"this smtvqa reads format {RUN_FORMAT}, not {about['format']!r}")
-            settings = migrated_settings(about["model"], about["settings"])
-            config = RunConfig.from_values(about["preset"], about["model"], settings)
+            about = migrated_about(about)
+            config = RunConfig.from_values(about["preset"], about["model"], about["settings"])
             keys = ("source", "fingerprint", "questions")
             data = {name: {k: about["data"][name][k] for k in keys} for name in ("train", "val")}
             texts = [about["preset"], about["parser"], about["extractor"]]
             counts = [it["questions"] for it in data.values()]
             if {*map(type, texts)} != {str} or {*map(type, counts)} != {int}:
                 raise TypeError("a name that is no text, or a count that is no whole number")
-            identity = (about["parser"], about["extractor"], data, about.get("started_from"))
-            reading = Reading(**about.get("reading", {}))
+            identity = (about["parser"], about["extractor"], data, about["started_from"])
+            reading = Reading(**about["reading"])
         except InputError as error:
             raise InputError(f"{path}: {error}") from error
         except (AttributeError, KeyError, TypeError) as error:
             raise InputError(f"{path} is damaged ({error!r})") from error
-        return cls(folder, config, Vocabulary.load(folder), *identity, reading)
+        vocabulary = Vocabulary.load(folder, partial(migrated_vocabulary, about["format"]))
+        return cls(folder, config, vocabulary, *identity, reading, about["format"])
 
     @classmethod
     def named(cls, name: str | PathLike[str]) -> Self:
@@ -143,9 +142,10 @@ class Run:
         return TrainedOn.load(self.folder / INHERITED_FILE)
 
     @cached_property
-    def validated(self) -> TrainedOn:
-        """What chose its best checkpoint."""
-        return TrainedOn.load(self.folder / VALIDATION_FILE)
+    def validated(self) -> TrainedOn | None:
+        """What chose its best checkpoint. None where its format has no such note."""
+        path = self.folder / VALIDATION_FILE
+        return TrainedOn.load(path) if self.format > 1 or path.exists() else None
 
 
 def _own_version() -> str:

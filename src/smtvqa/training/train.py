@@ -4,6 +4,7 @@ import shutil
 from collections.abc import Mapping
 from contextlib import closing, nullcontext
 from dataclasses import dataclass, replace
+from functools import partial
 from os import PathLike, fspath
 from pathlib import Path
 from typing import Any
@@ -31,7 +32,7 @@ from smtvqa.data.splits import (
 from smtvqa.data.vocabulary import Vocabulary
 from smtvqa.presets import DEFAULT_PRESET, FEW_PICTURES, read_preset
 from smtvqa.runs.checkpoints import require_weights_for_its_size
-from smtvqa.runs.compatibility import source_for
+from smtvqa.runs.compatibility import held_back_by, source_for
 from smtvqa.runs.config import RunConfig
 from smtvqa.runs.encoder import Encoder
 from smtvqa.runs.requirements import require_parser
@@ -97,8 +98,8 @@ def train(
             split, val_split = split or stored.reading.split, val_split or stored.reading.val_split
         opened = for_training(opened, split, val_split)
         before = stored.inherited if stored else parent.seen if parent else TrainedOn()
-        validated = stored.validated if stored else None
-        train_data, val_data = training_splits(opened, before, validated)
+        held = partial(held_back_by, stored) if stored else None
+        train_data, val_data = training_splits(opened, before, held)
     if overrides.get("feature_dropout") and not is_generic(train_data.provenance.extractor):
         raise InputError("the setting feature_dropout would have no effect on named attributes")
     if not earlier:
