@@ -75,13 +75,15 @@ def time_search(rendered: Bytes) -> None:
     rng = np.random.default_rng(0)
     parts = rng.integers(len(rendered), size=(4, SEARCHED))
     values = rendered[parts[0]]
-    quarters = np.arange(768) // 384 * 2 + np.arange(768) // 24 % 2
+    quarters = np.concatenate(
+        [np.kron([[0, 1], [2, 3]], np.ones(it, int)).ravel() for it in ((8, 24), (32, 32))]
+    )
     for quarter in (1, 2, 3):
         cells = np.flatnonzero(quarters == quarter)
         values[:, cells] = rendered[:, cells][parts[quarter]]
     count, keys = SEARCHED // 100, np.arange(SEARCHED)
     values[-count:] = values[:count]
-    values[-count:, :768] += rng.integers(0, 3, (count, 768), np.uint8)
+    values[-count:, : len(quarters)] += rng.integers(0, 3, (count, len(quarters)), np.uint8)
     started = time.process_time()
     groups = Thumbnails(keys, values).grouped(keys)
     found = (groups[-count:] == groups[:count]).sum()

@@ -11,7 +11,7 @@ import pytest
 import safetensors.numpy
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from PIL import Image
+from PIL import Image, ImageDraw
 
 import smtvqa
 from smtvqa import InputError
@@ -110,7 +110,7 @@ def test_the_search_finds_every_group_however_large(numbers):
     rng = np.random.default_rng(0)
     values = rng.integers(100, 130, (41, THUMBNAIL_BYTES))[numbers]
     values = (values + rng.integers(0, 2, values.shape)).astype(np.uint8)
-    values[:, -3:] = 2
+    values[:, -8:] = 2  # the errors allowed, and the marks
     keys = np.arange(len(numbers))
     assert Thumbnails(keys, values).grouped(keys).tolist() == list(map(numbers.index, numbers))
     assert not len(copies(values, values[:0]).asked)
@@ -256,3 +256,14 @@ def test_a_run_holds_hashes_of_its_pictures_and_no_pixels(train, rows, tmp_path)
     arrays = [it for file in files for it in safetensors.numpy.load_file(file).values()]
     assert len(files) == 2
     assert all(it.dtype == np.int64 and it.size <= 10 for it in arrays)
+
+
+@pytest.mark.parametrize("suffix", ["png", "jpg"])
+def test_forms_that_differ_only_in_their_digits_stay_different(tmp_path, suffix):
+    paths = [tmp_path / f"{number}.{suffix}" for number in range(30)]
+    for path, total in zip(paths, np.random.default_rng(0).integers(10**6, 10**7, 30), strict=True):
+        page = Image.new("RGB", (800, 1000), "white")
+        ImageDraw.Draw(page).text((80, 80), f"INVOICE\n\nTotal: {total}", "black", font_size=22)
+        page.save(path)
+    again = [saved_again(paths[3], "a.jpg"), saved_again(paths[20], "c.webp")]
+    assert first_copies([*paths, *again]) == [*range(30), 3, 20]

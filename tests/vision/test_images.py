@@ -214,3 +214,16 @@ def test_a_picture_past_the_limit_is_refused(tmp_path, monkeypatch):
     GRAY.save(tmp_path / "big.png")
     with pytest.raises(InputError, match=r"big\.png: 8x6 is not 1 to 47 pixels"):
         load_image(tmp_path / "big.png")
+
+
+@pytest.mark.parametrize("stray", [4096, 65535])
+def test_a_hot_pixel_leaves_12_bits_as_bright_as_they_are(tmp_path, stray):
+    values = np.full((200, 200), 2049, np.uint16)
+    values[5, 5] = stray
+    Image.fromarray(values).save(tmp_path / "hot.png")
+    assert load_image(tmp_path / "hot.png").getpixel((0, 0)) == (128, 128, 128)
+
+
+def test_signed_values_start_from_their_lowest(tmp_path):
+    Image.fromarray(np.array([[-2048, 1, 2047]], np.int32)).save(tmp_path / "signed.tif")
+    assert np.asarray(load_image(tmp_path / "signed.tif"))[0, :, 0].tolist() == [0, 128, 255]

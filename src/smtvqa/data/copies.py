@@ -1,10 +1,9 @@
 """Which pictures are one: thumbnails, groups of copies, and the pictures that a split lists."""
 
-import threading
 import warnings
 from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, nullcontext, suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -22,19 +21,24 @@ from smtvqa.core.schema import Floats, Ints, Regions
 from smtvqa.data.store import RegionLog, regions_folder
 from smtvqa.vision.images import ENOUGH_PIXELS, FORMATS, load_image
 
-# Knows a picture again after it was saved in another format or size, by 16x16 mean colours.
+# Knows a picture again after it was saved in another format or size, by the means of small cells.
 # Two pictures are copies if no cell differs by more than saving and scaling explain. A hash of the
 # whole would overlook one small object, which may be all that a question is about.
 
 Bytes = NDArray[np.uint8]
 
-_SIDE, _DECODED_PIXELS, _THREADS = 16, 512 * 512, 8
-_CELLS = 3 * _SIDE**2
-# A thumbnail is its cells in YCbCr, the error that its format explains, the error that scaling
-# explains, and a mark of the picture's size.
-_FORMAT_ERROR, _SCALING_ERROR, _SIZE, THUMBNAIL_BYTES = range(_CELLS, _CELLS + 4)
+_SIDE, _DETAIL_SIDE, _DECODED_PIXELS, _THREADS = 16, 64, 512 * 512, 8
+_CELLS = 3 * _SIDE**2 + _DETAIL_SIDE**2
+_COLOURS, _DETAIL = slice(3 * _SIDE**2), slice(3 * _SIDE**2, _CELLS)
+# A thumbnail is its coarse cells in YCbCr, its fine cells in gray, for each of the two the error
+# that its format explains and the error that scaling explains, marks of its size and of a JPEG's
+# quality, and a byte that makes the number even.
+_FORMAT_ERRORS, _SCALING_ERRORS = slice(_CELLS, _CELLS + 2), slice(_CELLS + 2, _CELLS + 4)
+_SIZE, _QUALITY, THUMBNAIL_BYTES = slice(_CELLS + 4, _CELLS + 6), _CELLS + 6, _CELLS + 8
+_ROUNDING = 2
 _LOSSLESS = (b"\x89PNG", b"BM", b"II", b"MM", b"P")
-_NEIGHBOURS, _SLACK, _PAIRS_PER_CHUNK = 8, 2, 8192
+_NEIGHBOURS, _SLACK, _PAIRS_PER_CHUNK = 8, 2, 2048
+_SEARCH_AXES, _SEARCH_SAMPLE = 32, 256
 
 
 class Pairs(NamedTuple):
@@ -44,27 +48,47 @@ class Pairs(NamedTuple):
 
 def thumbnail_of(path: Path) -> Bytes:
     image = load_image(path, _DECODED_PIXELS)
-    cells = np.asarray(image.resize((_SIDE, _SIDE), Image.Resampling.BILINEAR).convert("YCbCr"))
+    cells, detail = (
+        np.asarray(image.resize((side, side), Image.Resampling.BILINEAR).convert(mode))
+        for side, mode in ((_SIDE, "YCbCr"), (_DETAIL_SIDE, "L"))
+    )
     # In levels of 255, as benchmarks/copies.py tests them. Errors grow with the contrast, and as
     # fewer pixels fall into a cell.
     least, side, start = max(3, cells[..., 0].std() / 10), min(image.size), first_bytes(path, 4)
-    of_format = 2 if start.startswith(_LOSSLESS) else max(least, 640 / side)
-    errors = np.minimum([16 if start == b"GIF8" else of_format, max(least, 400 / side)], 16).round()
-    return np.array([*cells.tobytes(), *errors, sum(image.size) % 251], np.uint8)
+    of_format = [min(max(least, 640 / side), 16), max(5, 2400 / side)]
+    if start.startswith(_LOSSLESS):
+        of_format = [_ROUNDING] * 2
+    elif start == b"GIF8":
+        of_format = [16, 48]
+    of_scaling = [min(max(least, 400 / side), 16), max(6, 3600 / side)]
+    errors = np.round([*of_format, *of_scaling]).clip(max=255)
+    marks = [image.width % 251, image.height % 251, _jpeg_quality_mark(path), 0]
+    return np.concatenate([cells.ravel(), detail.ravel(), np.array([*errors, *marks], np.uint8)])
 
 
-def thumbnails_of(paths: Iterable[Path]) -> Generator[Bytes | None, None, None]:
+def _jpeg_quality_mark(path: Path) -> int:
+    """0 for other formats."""
+    with (
+        suppress(OSError, Image.DecompressionBombError),
+        Image.open(path, formats=["JPEG"]) as header,
+    ):
+        return 1 + content_key(str(vars(header)["quantization"]).encode()) % 255
+    return 0
+
+
+def thumbnails_of(paths: Sequence[Path]) -> Generator[Bytes | None, None, None]:
     """On several cores, but for large pictures, which would fill the memory. None if damaged."""
-    one_at_a_time = threading.Lock()
 
     def make(path: Path) -> Bytes | None:
-        with suppress(InputError), nullcontext() if _is_small(path) else one_at_a_time:
+        with suppress(InputError):
             return thumbnail_of(path)
         return None
 
     # This puts back the filters that the threads change at once.
     with warnings.catch_warnings(action="ignore"), ThreadPoolExecutor(_THREADS) as threads:
-        yield from threads.map(make, paths)
+        small = threads.map(lambda it: make(it) if _is_small(it) else None, paths)
+        for path, thumbnail in zip(paths, small, strict=True):
+            yield make(path) if thumbnail is None else thumbnail
 
 
 def _is_small(path: Path) -> bool:
@@ -83,28 +107,42 @@ def copies(asked_PT: Bytes, known_PT: Bytes) -> Pairs:
 
     # The slack makes the search quick. It costs little, for a copy is far nearer than the rest.
     ranks = range(1, min(_NEIGHBOURS, len(known_PT)) + 1)
-    _, nearest = KDTree(_blocks(known_PT)).query(_blocks(asked_PT), ranks, eps=_SLACK)
+    axes_TA = _principal_axes(known_PT)
+    known_PA, asked_PA = (_projected(it, axes_TA) for it in (known_PT, asked_PT))
+    _, nearest = KDTree(known_PA).query(asked_PA, ranks, eps=_SLACK)
     asked, known = np.arange(len(asked_PT)).repeat(len(ranks)), nearest.ravel()
     chunks = (slice(n, n + _PAIRS_PER_CHUNK) for n in range(0, len(asked), _PAIRS_PER_CHUNK))
     agree = np.concatenate([_agree(asked_PT[asked[it]], known_PT[known[it]]) for it in chunks])
     return Pairs(asked[agree], known[agree])
 
 
-def _blocks(thumbnails_PT: Bytes) -> Floats:
-    cells = thumbnails_PT[:, :_CELLS].reshape(-1, 4, _SIDE // 4, 4, _SIDE // 4, 3)
-    return cells.mean(axis=(2, 4), dtype=np.float32).reshape(len(cells), -1)
+def _principal_axes(thumbnails_PT: Bytes) -> Floats:
+    """Those along which these pictures differ, be it only in the digits on one form."""
+    sample_PT = thumbnails_PT[:: 1 + len(thumbnails_PT) // _SEARCH_SAMPLE, :_CELLS]
+    centred_PT = sample_PT - sample_PT.mean(axis=0, dtype=np.float32)
+    return np.linalg.svd(centred_PT, full_matrices=False).Vh[:_SEARCH_AXES].T
+
+
+def _projected(thumbnails_PT: Bytes, axes_TA: Floats) -> Floats:
+    chunks = np.array_split(thumbnails_PT[:, :_CELLS], 1 + len(thumbnails_PT) // _PAIRS_PER_CHUNK)
+    return np.concatenate([it @ axes_TA for it in chunks])
 
 
 def _agree(a_PT: Bytes, b_PT: Bytes) -> NDArray[np.bool_]:
     larger_PT = np.maximum(a_PT, b_PT)
     gaps_PT = larger_PT - np.minimum(a_PT, b_PT)
-    of_scaling_P = np.where(gaps_PT[:, _SIZE], larger_PT[:, _SCALING_ERROR], 0)
-    return gaps_PT[:, :_CELLS].max(axis=1) <= np.maximum(larger_PT[:, _FORMAT_ERROR], of_scaling_P)
+    is_scaled_P = gaps_PT[:, _SIZE].any(axis=1)
+    of_scaling_P2 = larger_PT[:, _SCALING_ERRORS] * is_scaled_P[:, None]
+    allowed_P2 = np.maximum(larger_PT[:, _FORMAT_ERRORS], of_scaling_P2)
+    # Saving a JPEG again at its own size and quality loses next to nothing.
+    allowed_P2[~is_scaled_P & (gaps_PT[:, _QUALITY] == 0) & (a_PT[:, _QUALITY] > 0)] = _ROUNDING
+    gaps_P2 = np.stack([gaps_PT[:, it].max(axis=1) for it in (_COLOURS, _DETAIL)], axis=1)
+    return np.all(gaps_P2 <= allowed_P2, axis=1)
 
 
 # Which pictures are one, though their files, and so their keys, differ.
 
-_CACHE = "thumbnails-1"
+_CACHE = "thumbnails-2"
 
 
 @dataclass(frozen=True)
@@ -130,8 +168,8 @@ class Thumbnails:
             ):
                 for key, thumbnail in zip(new, made, strict=True):
                     if thumbnail is not None:  # a damaged picture is reported with its row
-                        values = thumbnail[None].astype(np.float32)
-                        log.add(str(key), Regions(values, values[:, :4], values[:, :2]))
+                        values = thumbnail[None].view(np.float16)  # two bytes in each
+                        log.add(str(key), Regions(values, np.zeros((1, 4)), np.zeros((1, 2))))
                     progress.advance()
         return cls.cached(paths)
 
@@ -141,7 +179,7 @@ class Thumbnails:
         log = RegionLog(regions_folder(_CACHE))
         keys = sorted(key for key in wanted if str(key) in log.rows)
         values = log.store().features[[log.rows[str(key)] for key in keys]]
-        return cls(np.array(keys, np.int64), values.astype(np.uint8).reshape(-1, THUMBNAIL_BYTES))
+        return cls(np.array(keys, np.int64), values.view(np.uint8).reshape(-1, THUMBNAIL_BYTES))
 
     def among(self, keys: Ints) -> Self:
         is_wanted = np.isin(self.keys, keys)

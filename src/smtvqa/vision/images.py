@@ -60,7 +60,7 @@ def load_image(picture: Picture, enough_pixels: int = ENOUGH_PIXELS) -> Image.Im
         raise InputError(f"{name}: over the limit of {MOST_PIXELS:,} pixels") from error
     except InputError as error:
         raise InputError(f"{name}: {error}") from error
-    except AssertionError as error:  # Pillow's way to say so
+    except (AssertionError, AttributeError) as error:  # Pillow's ways to say so
         raise InputError(f"{name}: the PIL image was closed before it was read") from error
     except (EOFError, OSError, RuntimeError, SyntaxError, ValueError) as error:
         cause = getattr(error, "strerror", None) or f"the picture is damaged ({str(error).strip()})"
@@ -136,6 +136,7 @@ def resized(image: Image.Image, size: tuple[int, int]) -> NDArray[np.uint8]:
 # Cameras put 10, 12 or 14 bits into 16 and do not say so, so the values have to tell the depth.
 
 _WHITES = [2**bits - 1 for bits in (8, 10, 12, 14, 16)]
+_HOT_SHARE = 1e-4
 _RAW_16_BITS = re.compile(r"(RGB[AX]?|LA);16[BLN]")  # Pillow's names for such samples
 
 
@@ -154,6 +155,8 @@ def array_in_8_bits(array: NDArray[Any]) -> NDArray[np.uint8]:
 def image_in_8_bits(image: Image.Image) -> Image.Image:
     if image.mode.startswith(("I", "F")):  # `convert` would clip these to white
         array = np.nan_to_num(np.asarray(image), copy=image.mode == "F")
+        if image.mode != "F" and (lowest := int(array.min())) < 0:  # signed, as scanners write
+            array = array.astype(np.int32) - lowest
         white = 1 if image.mode == "F" and array.max() <= 1 else _white_of(array)
         return Image.fromarray(_scaled(array, white))
     if not isinstance(image, ImageFile.ImageFile) or not image.tile:  # it is decoded already
@@ -165,9 +168,9 @@ def image_in_8_bits(image: Image.Image) -> Image.Image:
 
 
 def _white_of(array: NDArray[Any]) -> int:
-    """That of the least usual depth that holds the values."""
-    top = array.max()
-    white = next((each for each in _WHITES if top <= each), 65535)
+    """That of the least usual depth that holds the values, but for a few hot pixels."""
+    hot = _HOT_SHARE * array.size
+    white = next((it for it in _WHITES if np.count_nonzero(array > it) <= hot), 65535)
     # A dark 8-bit picture that was widened to 16 bits has only such steps, and stays dark.
     is_widened = white > 255 and any(
         not any((row % step).any() for row in array) for step in (256, 257)
@@ -184,7 +187,8 @@ def _scaled(array: NDArray[Any], white: int) -> NDArray[np.uint8]:
 def _deep_colour(image: ImageFile.ImageFile) -> Image.Image:
     """Of 16-bit colour Pillow keeps the high bytes, in which 10-bit data has four levels."""
     high = _decoded(image, image.tile)
-    if np.max(high.getextrema()[:3]) > _WHITES[-2] >> 8:
+    beyond_14_bits = np.reshape(high.histogram(), (-1, 256))[:3, 1 + (_WHITES[-2] >> 8) :].sum()
+    if beyond_14_bits > _HOT_SHARE * 3 * high.width * high.height:
         return high
     _require_no_deep_planes(image)
     values = np.empty((high.height, high.width, len(high.mode)), np.uint16)
