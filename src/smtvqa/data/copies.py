@@ -131,7 +131,7 @@ def _projected(thumbnails_PT: Bytes, axes_TA: Floats) -> Floats:
 def _agree(a_PT: Bytes, b_PT: Bytes) -> NDArray[np.bool_]:
     larger_PT = np.maximum(a_PT, b_PT)
     gaps_PT = larger_PT - np.minimum(a_PT, b_PT)
-    is_scaled_P = gaps_PT[:, _SIZE].any(axis=1)
+    is_scaled_P = gaps_PT[:, _SIZE].max(axis=1) > 0
     of_scaling_P2 = larger_PT[:, _SCALING_ERRORS] * is_scaled_P[:, None]
     allowed_P2 = np.maximum(larger_PT[:, _FORMAT_ERRORS], of_scaling_P2)
     # Saving a JPEG again at its own size and quality loses next to nothing.
