@@ -36,9 +36,6 @@ CLOSURE_TESTS = {
     "embed_mat_spa": "chain_sim_loc",
 }
 
-# The kinds of question file. Each has its own rule for scoring.
-CLEVR_KIND, GQA, VQA, TABLE = "clevr", "gqa", "vqa", "table"
-
 _SPLIT_NAMES = {
     "train": ("train", "training"),
     "val": ("val", "valid", "validation", "dev"),

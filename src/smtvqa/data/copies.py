@@ -19,6 +19,7 @@ from smtvqa.core.files import content_key, file_digests, first_bytes
 from smtvqa.core.progress import Progress
 from smtvqa.core.schema import Floats, Ints, Regions
 from smtvqa.data.store import RegionLog, regions_folder
+from smtvqa.datasets.base import Benchmark
 from smtvqa.vision.images import ENOUGH_PIXELS, FORMATS, load_image
 
 # Knows a picture again after it was saved in another format or size, by the means of small cells.
@@ -233,7 +234,7 @@ def _replaced(keys: Ints, old: Ints, new: Ints) -> Ints:
 @dataclass(frozen=True)
 class Listing:
     questions: pa.Table
-    kind: str
+    benchmark: Benchmark
     picture_keys: Ints  # for each question
     find_thumbnails: Callable[[], Thumbnails]  # which may have to read every picture
 

@@ -12,13 +12,19 @@ import pyarrow.compute as pc
 
 from smtvqa.core.files import require_unused
 from smtvqa.core.progress import say
-from smtvqa.core.schema import GQA
 from smtvqa.data.copies import Listing, Thumbnails
 from smtvqa.data.source import Source, SourceLike
 from smtvqa.data.spec import Features, InputSpec
-from smtvqa.data.splits import TrainedOn, held_back, split_to_train, split_to_validate
+from smtvqa.data.splits import (
+    TrainedOn,
+    held_back,
+    split_to_train,
+    split_to_validate,
+    splits_to_prepare,
+)
 from smtvqa.data.vocabulary import answer_list
-from smtvqa.datasets.layouts import RULES, rule_for
+from smtvqa.datasets.base import Benchmark
+from smtvqa.datasets.scoring import Rule
 
 # What is worth knowing about a data set before training on it.
 
@@ -42,7 +48,7 @@ class SplitCheck:
 @dataclass(frozen=True)
 class _Part:
     table: pa.Table
-    kind: str
+    benchmark: Benchmark
     identities: Mapping[str, int]  # of the pictures that are there. Copies have one
 
     def only(self, images: Sequence[str], is_wanted: bool) -> "_Part":
@@ -51,7 +57,7 @@ class _Part:
         identities = {
             name: it for name, it in self.identities.items() if (name in named) == is_wanted
         }
-        return _Part(self.table.filter(pc.equal(is_named, is_wanted)), self.kind, identities)
+        return _Part(self.table.filter(pc.equal(is_named, is_wanted)), self.benchmark, identities)
 
     @property
     def answered(self) -> pa.Table:
@@ -84,7 +90,7 @@ def _parts(source: Source, listings: Mapping[str, Listing]) -> dict[str, _Part]:
     return {
         name: _Part(
             source.table(name)[0] if source.is_prepared else source.questions(name).table,
-            it.kind,
+            it.benchmark,
             {image: groups[key] for image, key in it.identities.items()},
         )
         for name, it in listings.items()
@@ -93,10 +99,10 @@ def _parts(source: Source, listings: Mapping[str, Listing]) -> dict[str, _Part]:
 
 def _check(name: str, parts: Mapping[str, _Part], train: _Part) -> SplitCheck:
     part = parts[name]
-    rule, answered = rule_for(part.kind, part.table), part.answered
+    rule, answered = part.benchmark.rule(part.table), part.answered
     scored = answered.take(rule.scored(answered))
     coverage = majority = accuracy = None
-    taught = rule_for(train.kind, train.answered).answers_in(train.answered)
+    taught = train.benchmark.rule(train.answered).answers_in(train.answered)
     if len(scored) and (known := answer_list(taught, rule)):
         (majority,) = answer_list(taught, rule, most=1)
         soft_targets = rule.soft_targets(scored, known)
@@ -119,7 +125,7 @@ def _check(name: str, parts: Mapping[str, _Part], train: _Part) -> SplitCheck:
         shared_pictures=dict(+shared),
         longest_question=0 if spaces is None else spaces + 1,
         unanswered=len(part.table) - len(answered),
-        contradicted=_contradicted(answered, part.kind),
+        contradicted=_contradicted(answered, rule),
         answers=len(answer_list(rule.answers_in(answered), rule)),
         coverage=coverage,
         majority_answer=majority,
@@ -127,9 +133,9 @@ def _check(name: str, parts: Mapping[str, _Part], train: _Part) -> SplitCheck:
     )
 
 
-def _contradicted(answered: pa.Table, kind: str) -> int:
+def _contradicted(answered: pa.Table, rule: Rule) -> int:
     spellings = pc.unique(answered["answer"])
-    keys = pa.array([RULES[kind].key(it) for it in spellings.to_pylist()], pa.string())
+    keys = pa.array([rule.key(it) for it in spellings.to_pylist()], pa.string())
     asked = pc.replace_substring_regex(pc.utf8_lower(answered["question"]), r"[ ?.!]", "")
     keyed = pa.table({"image": answered["image"], "question": asked})
     keyed = keyed.append_column("key", keys.take(pc.index_in(answered["answer"], spellings)))
@@ -171,15 +177,7 @@ def prepare(
 def _chosen_splits(source: Source, asked: Sequence[str]) -> tuple[Source, list[str]]:
     if asked:
         return source.with_features_for(asked[0]), list(dict.fromkeys(asked))
-    names = source.split_names
-    huge = [
-        name
-        for name, it in source.files.items()
-        if it.kind == GQA and name.endswith(("_all", "submission"))
-    ]
-    if huge and len(huge) < len(names):
-        say(f"leaving out {', '.join(huge)}, which take hours to parse. --split names any of them")
-        names = [name for name in names if name not in huge]
+    names = splits_to_prepare(source)
     source = source.with_features_for(split_to_train(source) or names[0])
     seen = [name for name in names if source.can_see(name)] or names
     for name in sorted(set(names) - set(seen)):

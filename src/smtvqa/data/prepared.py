@@ -17,12 +17,13 @@ from numpy.typing import NDArray
 from smtvqa.core.errors import SKIP_ADVICE, InputError, first_few
 from smtvqa.core.files import read_json, short_hash, write_json
 from smtvqa.core.progress import say
-from smtvqa.core.schema import CLEVR_KIND, NOT_ONE_PICTURE, Example, Ints, Parses, Regions
+from smtvqa.core.schema import NOT_ONE_PICTURE, Example, Ints, Parses, Regions
 from smtvqa.data.copies import Listing, Thumbnails
 from smtvqa.data.inputs import Fetched, Input
 from smtvqa.data.questions import PARSE_COLUMNS, Questions, beside, parse_columns, question_table
 from smtvqa.data.store import RegionStore
-from smtvqa.datasets.layouts import rule_for
+from smtvqa.datasets.base import Benchmark
+from smtvqa.datasets.benchmarks import BENCHMARKS, PLAIN
 from smtvqa.datasets.scoring import Rule
 from smtvqa.text.parser import parser_identity
 
@@ -37,7 +38,7 @@ class Provenance:
     fingerprint: str  # of the source's content
     parser: str
     extractor: str
-    kind: str = CLEVR_KIND
+    kind: str = PLAIN.name  # the benchmark of its files
 
 
 @dataclass(frozen=True)
@@ -61,12 +62,15 @@ class Split:
         fingerprint: str,
         extractor: str,
     ) -> Self:
-        table = question_table(examples)
+        table, store = question_table(examples), RegionStore.of(regions.values())
+        rows = {image: row for row, image in enumerate(regions)}
+        keys = {image: store.key(row, "") for image, row in rows.items()}
+        table = table.append_column(PICTURE_KEY, [[keys[it.image] for it in examples]])
         return cls.joined(
             Provenance(source, fingerprint, parser_identity(), extractor),
             beside(table, parse_columns(table)),
-            RegionStore.of(regions.values()),
-            {image: row for row, image in enumerate(regions)},
+            store,
+            rows,
         )
 
     @classmethod
@@ -106,6 +110,8 @@ class Split:
                     f"{folder} has format {found}, not {PREPARED_FORMAT}: prepare again"
                 )
             questions = pq.read_table(folder / "questions.parquet")
+            if not {PICTURE_KEY, "program"} <= set(questions.column_names):
+                raise InputError(f"{folder} was prepared by an early version: prepare again")
             left_out = pq.read_table(folder / _LEFT_OUT) if (folder / _LEFT_OUT).exists() else None
             find = partial(_stored_thumbnails, folder / _THUMBNAILS)
             regions = RegionStore.load(folder)
@@ -117,8 +123,12 @@ class Split:
         return self.questions.num_rows
 
     @property
+    def benchmark(self) -> Benchmark:
+        return BENCHMARKS[self.provenance.kind]
+
+    @property
     def rule(self) -> Rule:
-        return rule_for(self.provenance.kind, self.questions)
+        return self.benchmark.rule(self.questions)
 
     def words_among(self, wanted: Collection[str]) -> list[list[str]]:
         """For each question, those of its words."""
@@ -182,15 +192,11 @@ class Split:
     @cached_property
     def picture_keys(self) -> Ints:
         """For each question, a hash of its picture's content."""
-        if PICTURE_KEY in self.questions.column_names:
-            return self.questions[PICTURE_KEY].to_numpy()
-        rows, places = np.unique(self.image_rows, return_inverse=True)
-        return np.array([self.regions.key(row, "") for row in rows], np.int64)[places]
+        return self.questions[PICTURE_KEY].to_numpy()
 
     @cached_property
     def listing(self) -> Listing:
-        kind = self.provenance.kind
-        return Listing(self.questions, kind, self.picture_keys, self.find_thumbnails)
+        return Listing(self.questions, self.benchmark, self.picture_keys, self.find_thumbnails)
 
     @property
     def region_counts(self) -> Ints:
@@ -271,7 +277,9 @@ class Unjoined:
         """Of the questions whose picture is there."""
         keys = self._keys(self.questions.table)
         table = self.questions.table.filter(keys.is_valid())
-        return Listing(table, self.questions.kind, keys.drop_null().to_numpy(), self._thumbnails)
+        return Listing(
+            table, self.questions.benchmark, keys.drop_null().to_numpy(), self._thumbnails
+        )
 
     def joined(self, extractor: str, only_answered: bool) -> Split:
         questions, fetched = self.questions, self._fetched
@@ -288,7 +296,7 @@ class Unjoined:
         # Runs store the fingerprint, so it covers the content and nothing that a release changes.
         fingerprint = short_hash(questions.digests, fetched.digest)
         made = Provenance(
-            questions.label, fingerprint, parser_identity(), extractor, questions.kind
+            questions.label, fingerprint, parser_identity(), extractor, questions.benchmark.name
         )
         table = table.append_column(PICTURE_KEY, self._keys(table))
         split = Split.joined(made, table, fetched.store, fetched.rows, left_out)

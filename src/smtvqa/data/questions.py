@@ -12,24 +12,17 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from smtvqa.core.errors import InputError
-from smtvqa.core.files import cache_folder, file_digests, replacing, short_hash
+from smtvqa.core.files import cache_folder, replacing, short_hash
 from smtvqa.core.progress import Progress, say
-from smtvqa.core.schema import CLEVR_KIND, GQA, TABLE, VQA, Example
-from smtvqa.datasets.base import Notes, QuestionFile
-from smtvqa.datasets.layouts import read_examples
+from smtvqa.core.schema import Example
+from smtvqa.datasets.base import Benchmark, Notes, QuestionFile
+from smtvqa.datasets.benchmarks import PLAIN
 from smtvqa.datasets.tables.pictures import embedded_pictures
 from smtvqa.text.parser import foreign_places, parse_in_blocks, parser_identity
 from smtvqa.world.programs import spelt
 
 _TEXT, _TEXTS = pa.string(), pa.list_(pa.string())
 PARSE_COLUMNS = pa.schema({"words": _TEXTS, "tags": _TEXTS, "heads": pa.list_(pa.int16())})
-_FACTS = {
-    CLEVR_KIND: {},
-    TABLE: {"type": _TEXT, "references": _TEXTS, "is_vqa": pa.bool_(), "answer_type": _TEXT},
-    VQA: {"references": _TEXTS, "answer_type": _TEXT, "question_type": _TEXT},
-    GQA: dict.fromkeys(("structural", "semantic", "detailed", "group"), _TEXT)
-    | {"balanced": pa.bool_(), "steps": pa.int32(), "word_count": pa.int32(), "entailed": _TEXTS},
-}
 _CACHE_FORMAT = 4
 _QUESTIONS_PER_CHUNK, _QUESTIONS_TO_TELL_LANGUAGE = 20_000, 500
 
@@ -38,11 +31,11 @@ class Questions:
     """Parsing takes minutes, so it waits until the images are known to be there."""
 
     def __init__(self, files: Sequence[QuestionFile]) -> None:
-        self.files, self.kind = files, files[0].kind
+        self.files, self.benchmark = files, files[0].benchmark
         first, *others = (file.path for file in files)
         self.label = first.parent.resolve().name if others else first.name
-        self.digests = list(map(_content, files))
-        about = [(file.set_name, file.kind) for file in files]
+        self.digests = [file.benchmark.content(file) for file in files]
+        about = [(file.set_name, file.benchmark.name) for file in files]
         self._key = short_hash(self.digests, about, _CACHE_FORMAT, embedded_pictures().absolute())
         self.problems: list[str] = []  # with rows that are not in the table
         self.table = _cached(self._key) or self._read()
@@ -81,13 +74,13 @@ class Questions:
         return beside(self.table.drop_columns("place"), parses)
 
     def _read(self) -> pa.Table:
-        chunks, versions, counts = [question_table([], self.kind)], [], []
+        chunks, versions, counts = [question_table([], self.benchmark)], [], []
         with Progress(f"reading {self.label}", None) as progress:
             for file in self.files:
-                examples = read_examples(file, notes := Notes(self.problems))
+                examples = file.benchmark.read(file, notes := Notes(self.problems))
                 counts.append(0)
                 while some := list(itertools.islice(examples, _QUESTIONS_PER_CHUNK)):
-                    chunks.append(question_table(some, self.kind))
+                    chunks.append(question_table(some, self.benchmark))
                     counts[-1] += len(some)
                     progress.advance(len(some))
                 versions.append(notes.version)
@@ -102,20 +95,22 @@ class Questions:
         return table
 
     def _with_unique_ids(self) -> pa.Table:
-        """GQA and VQA are scored by id. Elsewhere a question's place can stand in for it."""
+        """Unless it is scored by its id, a question's place can stand in for that."""
         table, first = self.table, self.files[0]
         within_files = np.arange(len(table))
-        if self.kind == CLEVR_KIND:  # each file is a set of its own
+        if self.benchmark.ids_restart:  # each file is a set of its own
             within_files -= np.repeat([0, *self._ends[:-1]], np.diff([0, *self._ends]))
         places = pa.array(within_files).cast(_TEXT)
         ids = pc.if_else(pc.equal(table["id"], ""), places, table["id"])
         names = (
-            pc.binary_join_element_wise(table["set"], ids, "\0") if self.kind == CLEVR_KIND else ids
+            pc.binary_join_element_wise(table["set"], ids, "\0")
+            if self.benchmark.ids_restart
+            else ids
         )
         order = pc.sort_indices(names).to_numpy()
         in_order = names.take(order)
         repeats = np.flatnonzero(pc.equal(in_order[1:], in_order[:-1]).to_numpy())
-        if len(repeats) and self.kind in (GQA, VQA):
+        if len(repeats) and self.benchmark.is_scored_by_id:
             self.problems += [
                 f"{self.where(order[n + 1])}: the id {in_order[n]} is also at "
                 + self.where(order[n])
@@ -128,7 +123,7 @@ class Questions:
         return table.set_column(0, "id", ids)
 
 
-def question_table(examples: Sequence[Example], kind: str = CLEVR_KIND) -> pa.Table:
+def question_table(examples: Sequence[Example], benchmark: Benchmark = PLAIN) -> pa.Table:
     texts = {
         "id": [example.id for example in examples],
         "set": [example.set_name for example in examples],
@@ -143,7 +138,7 @@ def question_table(examples: Sequence[Example], kind: str = CLEVR_KIND) -> pa.Ta
     columns["program"] = pa.array(
         [spelt(it.program) if it.program else None for it in examples], pa.binary()
     )
-    for name, type in _FACTS[kind].items():
+    for name, type in benchmark.facts.items():
         columns[name] = pa.array(
             [it.facts.get(name) if it.facts else None for it in examples], type
         )
@@ -164,14 +159,6 @@ def parse_columns(table: pa.Table) -> pa.Table:
 
 def beside(left: pa.Table, right: pa.Table) -> pa.Table:
     return pa.table([*left.columns, *right.columns], [*left.column_names, *right.column_names])
-
-
-def _content(file: QuestionFile) -> tuple[object, ...]:
-    """Runs store a hash of this, so it holds nothing that a release changes."""
-    digests = file_digests(filter(None, [file.path, file.annotations]))
-    if file.kind == CLEVR_KIND:
-        return file.set_name, *digests
-    return *digests, sorted(file.columns.items()), file.part
 
 
 def _cached(key: str) -> pa.Table | None:

@@ -17,14 +17,14 @@ import pyarrow.parquet as pq
 from smtvqa.core.errors import SKIP_ADVICE, InputError, refuse, unknown_name
 from smtvqa.core.files import new_folder, read_json, write_json
 from smtvqa.core.progress import refuse_or_skip, say
-from smtvqa.core.schema import GQA, TABLE, VQA
 from smtvqa.data.copies import Listing
 from smtvqa.data.inputs import FileInput, Input, PictureInput, SceneInput
 from smtvqa.data.prepared import Split, Unjoined
 from smtvqa.data.questions import Questions
 from smtvqa.data.spec import InputSpec, Reading
-from smtvqa.datasets.base import SplitFiles
-from smtvqa.datasets.layouts import find_layout, scenes_within
+from smtvqa.datasets.base import Benchmark, SplitFiles
+from smtvqa.datasets.benchmarks import prepared_from
+from smtvqa.datasets.layouts import find_layout
 from smtvqa.datasets.pictures import find_pictures
 from smtvqa.vision.choice import fitting_extractor
 from smtvqa.vision.extractor import DETECTOR_FILE, SCENE, Extractor, digest
@@ -61,27 +61,26 @@ class Source:
             abouts = {p.parent.name: read_json(p) for p in sorted(self.path.glob("*/split.json"))}
             self.split_names, manifest = sorted(abouts), read_json(self.path / _MANIFEST)
             try:
-                self.is_closure = bool(manifest.get("is_closure"))
-                self.is_table = any(it.get("kind") == TABLE for it in abouts.values())
+                benchmark = prepared_from(manifest, (it["kind"] for it in abouts.values()))
                 reading = remembered.after_prepared(
                     self.path, Reading(**manifest.get("reading", {}))
                 )
-            except (AttributeError, TypeError, ValueError) as error:
+            except (AttributeError, KeyError, TypeError, ValueError) as error:
                 raise InputError(f"{self.path}: the prepared data is damaged ({error})") from error
         elif (self.path.parent / _MANIFEST).is_file() and self.path.is_dir():
             raise InputError(f"{self.path} is one split. Name {self.path.parent}, and use --split.")
         else:
             layout = find_layout(self.path, remembered.columns_for(self.path, columns))
-            self.is_closure, self.split_names = layout.is_closure, list(layout.splits)
+            benchmark, self.split_names = layout.benchmark, list(layout.splits)
             for name, files in layout.splits.items():
                 scenes = self.inputs.scenes or files.scenes
                 if scenes and scenes.is_dir():
-                    scenes = scenes_within(scenes, name, layout)
+                    scenes = benchmark.scenes_within(scenes, name)
                 found[name] = replace(
                     files, scenes=scenes, images=self.inputs.images or files.images
                 )
-            self.is_table = all(it.kind == TABLE for it in found.values())
             reading = remembered.after((f for it in found.values() for f in it.questions), columns)
+        self.benchmark: Final = benchmark
         own = self.split_names if self.is_table else ()  # a benchmark has its usual splits
         split, val_split = (
             it if it in own else None for it in (remembered.split, remembered.val_split)
@@ -103,6 +102,10 @@ class Source:
         """What has been read so far is shared, and not read again."""
         vars(other := copy.copy(self)).update(changes)
         return other
+
+    @property
+    def is_table(self) -> bool:
+        return self.benchmark.is_table
 
     @property
     def is_prepared(self) -> bool:
@@ -129,8 +132,9 @@ class Source:
         if self.is_prepared or self.inputs.identity:
             return self
         files = self.files[name]
-        # GQA's test splits have no scene graphs.
-        if files.images and (self.inputs.images or not files.scenes or files.kind == GQA):
+        if files.images and (
+            self.inputs.images or not files.scenes or files.benchmark.prefers_pictures
+        ):
             self.questions(name).require_english(self._known_words)
             names = self.questions(name).images
             some = names[:: max(1, len(names) // (4 * _PICTURES_TO_CHOOSE_BY))]
@@ -147,13 +151,13 @@ class Source:
             self._questions[name] = Questions(self.files[name].questions)
         return self._questions[name]
 
-    def table(self, name: str) -> tuple[pa.Table, str]:
-        """All of a split's questions and their kind, with no need for regions or a parser."""
+    def table(self, name: str) -> tuple[pa.Table, Benchmark]:
+        """All of a split's questions and their benchmark, with no need for regions or a parser."""
         if self.is_prepared:
             split = self._prepared(name)
-            return split.with_left_out(), split.provenance.kind
+            return split.with_left_out(), split.benchmark
         refuse(self.questions(name).problems)
-        return self.questions(name).table, self.questions(name).kind
+        return self.questions(name).table, self.questions(name).benchmark
 
     def all_rows(self) -> pa.Table:
         """A table's questions in its order, each with its `split` and its `row` in that."""
@@ -243,7 +247,7 @@ class Source:
                 shutil.copyfile(self.detector_file, folder / DETECTOR_FILE)
             if self.is_table and len(splits) > 1:
                 pq.write_table(self._rows_of(list(splits)), folder / _ALL_ROWS, compression="zstd")
-            manifest = {"is_closure": self.is_closure, "reading": asdict(self.reading)}
+            manifest = {"benchmark": self.benchmark.name, "reading": asdict(self.reading)}
             write_json(folder / _MANIFEST, manifest)
 
     def _rows_of(self, names: Sequence[str]) -> pa.Table:
@@ -275,7 +279,7 @@ class Source:
         )
 
     def _may_leave(self, files: SplitFiles) -> bool:
-        return files.kind == TABLE  # whose paths, such as ../photos/a.jpg, start from the table
+        return files.benchmark.is_table  # whose paths, such as ../a.jpg, start from the table
 
     def _input(self, name: str) -> Input:
         files, inputs = self.files[name], self.inputs
@@ -312,14 +316,10 @@ def _needs_answers(part: Unjoined, answers: Answers) -> bool:
     questions = part.questions
     if answers == "all" and len(questions.table) and not part.has_answers:
         first = questions.files[0]
-        advice = {
-            TABLE: " If a column has them, name it with --column answer=NAME.",
-            VQA: " Its v2_mscoco_<split>_annotations.json belongs beside it.",
-        }.get(first.kind, "")
         raise InputError(
             f"{first.path}: no question has an answer, so it serves only for "
-            f"`smtvqa predict`.{advice}"
+            f"`smtvqa predict`. {first.benchmark.where_answers_are}".strip()
         )
     return answers == "all" or (
-        answers == "if any" and questions.kind == TABLE and part.has_answers
+        answers == "if any" and questions.benchmark.is_table and part.has_answers
     )

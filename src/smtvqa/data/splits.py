@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from smtvqa.core.errors import InputError
 from smtvqa.core.files import content_key, write_file
 from smtvqa.core.progress import say
-from smtvqa.core.schema import TABLE, Ints
+from smtvqa.core.schema import Ints
 from smtvqa.data.copies import Listing, Thumbnails
 from smtvqa.data.prepared import Split
 from smtvqa.data.source import Source
@@ -96,7 +96,7 @@ class TrainedOn:
 
 
 def _question_keys(listed: Listing, picture_keys: Ints) -> Ints:
-    if listed.kind != TABLE:
+    if not listed.benchmark.is_table:
         return _none()
     pairs = zip(picture_keys.tolist(), listed.questions["question"].to_pylist(), strict=True)
     return _hashes(f"{key} {text.lower()}" for key, text in pairs)
@@ -133,27 +133,36 @@ def held_back(listed: Listing, before: TrainedOn) -> Mask:
 
 
 def split_to_train(source: Source) -> str | None:
-    return source.reading.split or _first_of(source, "train", "trainA", WHOLE_FILE)
+    return source.reading.split or _first_of(source, *source.benchmark.train_splits, WHOLE_FILE)
 
 
 def split_to_validate(source: Source) -> str | None:
-    """Never one that tests generalisation."""
     chosen = source.reading
-    # Whoever trains on a val or test split, such as that one, wants validation like it.
+    # Whoever trains on a val or test split, wants validation like it.
     if chosen.val_split or (chosen.split or "").startswith(("val", "test")):
         return chosen.val_split
-    return _first_of(source, "val", "valA", "testdev")
+    return _first_of(source, *source.benchmark.val_splits)
 
 
 def split_to_evaluate(source: Source) -> str:
-    usual = ("test", "val") if source.is_closure else ("val", "valB", "valA", "testdev", WHOLE_FILE)
-    if name := source.reading.val_split or _first_of(source, *usual):
+    usual = source.benchmark.evaluated_splits
+    if name := source.reading.val_split or _first_of(source, *usual, WHOLE_FILE):
         return name
-    if len(source.split_names) == 1 and not source.is_closure:
+    if len(source.split_names) == 1 and not source.benchmark.is_suite:
         return source.split_names[0]
     raise InputError(
         f"{source.path} has no val split. Choose with --split: {', '.join(source.split_names)}"
     )
+
+
+def splits_to_prepare(source: Source) -> list[str]:
+    """Where none is named."""
+    names = source.split_names
+    huge = [it for it in source.files if source.benchmark.is_huge(it)]
+    if not 0 < len(huge) < len(names):
+        return names
+    say(f"leaving out {', '.join(huge)}, which take hours to parse. --split names any of them")
+    return [name for name in names if name not in huge]
 
 
 def _first_of(source: Source, *names: str) -> str | None:

@@ -1,24 +1,46 @@
-"""What all data sets share: question files, the files of each split, and checked records."""
+"""What all data sets share: the interface of a benchmark, its files, and checked records."""
 
+import json
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
 
-from smtvqa.core.errors import InputError, refuse
-from smtvqa.core.schema import valid_text
+import pyarrow as pa
 
-# A question file, with all that is needed to read it.
+from smtvqa.core.errors import InputError, refuse
+from smtvqa.core.files import file_digests
+from smtvqa.core.schema import Example, Scene, valid_text
+from smtvqa.datasets.json_stream import head_of
+from smtvqa.datasets.scoring import Rule, Scores
+
+WHOLE_FILE = "all"  # the name of the only split of a single file
 
 
 @dataclass(frozen=True)
 class QuestionFile:
     path: Path
-    kind: str  # one of schema's CLEVR, GQA, VQA and TABLE
+    benchmark: "Benchmark"
     set_name: str  # for each question that names no set of its own
-    annotations: Path | None = None  # VQA's answers
+    annotations: Path | None = None  # the answers, where they are in a file of their own
     columns: Mapping[str, str] = field(default_factory=dict)  # a table's, by role
     part: str | None = None  # the rows of a table that have this in its split column
+
+    def digests(self) -> list[str]:
+        return file_digests(filter(None, [self.path, self.annotations]))
+
+
+@dataclass(frozen=True)
+class SplitFiles:
+    questions: Sequence[QuestionFile]
+    scenes: Path | None = None  # the first of the question files, if those hold the scenes
+    images: Path | None = None
+    choices: Path | None = None  # each question's possible answers, for the scorer
+
+    @property
+    def benchmark(self) -> "Benchmark":
+        return self.questions[0].benchmark
 
 
 @dataclass
@@ -29,27 +51,102 @@ class Notes:
     version: str | None = None
 
 
-# The files of a data set, by split.
+class Benchmark(ABC):
+    """All that is particular to one data set. `benchmarks.BENCHMARKS` lists them."""
 
-WHOLE_FILE = "all"  # the name of the only split of a single file
+    name: str  # prepared data stores it
+    facts: Mapping[str, pa.DataType] = {}  # columns for what its reader puts in `Example.facts`
+    # Of each list, the first that a source has is used.
+    train_splits: Sequence[str] = ("train",)
+    val_splits: Sequence[str] = ("val",)  # never one that tests generalisation
+    evaluated_splits: Sequence[str] = ("val",)
+    is_table = False  # a user's own, which people edit, copy and give splits of any name
+    is_suite = False  # several tests, whose mean is the score. Nothing is held back from it
+    prefers_pictures = False  # to scenes, where a split has both
+    ids_restart = False  # in each file
+    is_scored_by_id = False  # then a repeated id is an error
+    takes_other_ids = False  # whether its scorer passes over answers to other questions
+    where_answers_are = ""  # advice for a file without any
+
+    # Its layout.
+
+    def recognises(self, path: Path, head: Mapping[str, Any]) -> bool:
+        """Whether that is one of its question files. `head` is from `head_of`."""
+        return False
+
+    def companion(self, path: Path, head: Mapping[str, Any]) -> str | None:
+        """What the file holds, if it is one of its other files."""
+        return None
+
+    @abstractmethod
+    def of_file(self, path: Path) -> SplitFiles: ...
+
+    def of_folder(self, folder: Path) -> dict[str, SplitFiles]:
+        """By split. Empty if the folder is not this benchmark's."""
+        return {}
+
+    def question_files(self, folder: Path, *patterns: str) -> list[Path]:
+        return [it for it in visible_files(folder, *patterns) if self.recognises(it, head_of(it))]
+
+    def scenes_within(self, folder: Path, split: str) -> Path | None:
+        """The scene file of a split, where --scenes names a folder."""
+        return None
+
+    def is_huge(self, split: str) -> bool:
+        """Then it is prepared only when it is named."""
+        return False
+
+    # Its readers.
+
+    @abstractmethod
+    def read(self, file: QuestionFile, notes: Notes) -> Iterator[Example]: ...
+
+    def read_scenes(self, files: Sequence[QuestionFile]) -> Iterable[Scene] | None:
+        """One for each image, if those question files hold their scenes."""
+        return None
+
+    def content(self, file: QuestionFile) -> tuple[object, ...]:
+        """Runs store a hash of this, so it holds nothing that a release changes."""
+        return *file.digests(), sorted(file.columns.items()), file.part
+
+    # Its scoring.
+
+    def rule(self, questions: pa.Table) -> Rule:
+        return Rule()
+
+    def completed(
+        self,
+        scores: Scores,
+        questions: pa.Table,
+        given: Sequence[str | None],
+        files: SplitFiles | None,
+    ) -> Scores:
+        """With what the rule cannot tell from the questions alone. Prepared data has no files."""
+        return scores
+
+    submission: "Submission | None" = None
 
 
-@dataclass(frozen=True)
-class SplitFiles:
-    questions: Sequence[QuestionFile]
-    scenes: Path | None = None
-    images: Path | None = None
-    choices: Path | None = None  # GQA's valid and plausible answers
+class Submission:
+    """A benchmark's file of answers. This one has an answer a line, in the questions' order."""
 
-    @property
-    def kind(self) -> str:
-        return self.questions[0].kind
+    id_key: str | None = None  # by which its entries are known, if it is a JSON list
 
+    def require_ids(self, ids: Sequence[str], label: str) -> None:
+        """Before any question is answered."""
 
-@dataclass(frozen=True)
-class Layout:
-    splits: dict[str, SplitFiles]
-    is_closure: bool = False
+    def text(self, answers: Iterable[tuple[str, str]]) -> str:
+        """From each question's id and answer."""
+        if self.id_key is None:
+            return "".join(f"{answer}\n" for _, answer in answers)
+        return "[\n" + ",\n".join(json.dumps(self.entry(*it)) for it in answers) + "\n]\n"
+
+    def entry(self, id: str, answer: str) -> dict[str, Any]:
+        raise NotImplementedError
+
+    def submitted(self, entry: dict[str, Any]) -> tuple[str, Any]:
+        """The question's id and its answer."""
+        raise NotImplementedError
 
 
 def visible_files(folder: Path, *patterns: str) -> list[Path]:

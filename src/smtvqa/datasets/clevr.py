@@ -3,16 +3,18 @@
 import math
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path, PurePosixPath
 from typing import Any
 
+import pyarrow as pa
+
 from smtvqa.core.errors import InputError, first_few, refuse
+from smtvqa.core.progress import say
 from smtvqa.core.schema import (
     ATTRIBUTES,
-    CLEVR_KIND,
     CLOSURE_TESTS,
     IMAGE_HEIGHT,
     IMAGE_WIDTH,
@@ -26,10 +28,11 @@ from smtvqa.core.schema import (
     valid_text,
 )
 from smtvqa.datasets.base import (
-    Layout,
+    Benchmark,
     Notes,
     QuestionFile,
     SplitFiles,
+    Submission,
     clevr_image,
     converted,
     first_existing,
@@ -38,6 +41,7 @@ from smtvqa.datasets.base import (
     world_version,
 )
 from smtvqa.datasets.json_stream import listed_records
+from smtvqa.datasets.scoring import Scores
 
 # The folders of CLEVR, CoGenT, CLEVR-Humans and CLOSURE.
 
@@ -46,54 +50,96 @@ _HUMANS_FILE = re.compile(r"CLEVR[-_]humans[-_](train|val|test)\.json", re.IGNOR
 _CLOSURE_FILE = re.compile(rf"({'|'.join(CLOSURE_TESTS)})_(train|val|test|baseline)\.json")
 
 
-def of_folder(folder: Path) -> Layout | None:
-    for pattern, place in ((_CLEVR_FILE, "questions/*.json"), (_HUMANS_FILE, "*.json")):
-        named = ((pattern.fullmatch(path.name), path) for path in visible_files(folder, place))
-        if splits := {match[1]: of_file(path) for match, path in named if match}:
-            return Layout(splits)
-    parts = defaultdict(list)
-    for path in visible_files(folder, "*.json"):
-        if match := _CLOSURE_FILE.fullmatch(path.name):
-            parts[match[2]].append(QuestionFile(path, CLEVR_KIND, match[1]))
-    splits = {name: SplitFiles(files) for name, files in parts.items()}
-    return Layout(splits, is_closure=True) if splits else None
+class Clevr(Benchmark):
+    name = "clevr"
+    train_splits, val_splits = ("train", "trainA"), ("val", "valA")
+    evaluated_splits: Sequence[str] = ("val", "valB", "valA")  # CoGenT's valB tests generalisation
+    ids_restart = True
+    submission: Submission | None = Submission()
+
+    def recognises(self, path: Path, head: Mapping[str, Any]) -> bool:
+        if not isinstance(questions := head.get("questions"), list):
+            return False
+        first = next(iter(questions), None)
+        if isinstance(first, dict):
+            return bool(first.keys() & {"image_filename", "image_index"})
+        return not isinstance(first, str)  # as in a table's row with several questions
+
+    def companion(self, path: Path, head: Mapping[str, Any]) -> str | None:
+        return "scenes" if isinstance(head.get("scenes"), list) else None
+
+    def of_file(self, path: Path) -> SplitFiles:
+        folder = path.absolute().parent
+        if match := _CLEVR_FILE.fullmatch(path.name):
+            roots = [folder.parent] if folder.name == "questions" else []
+        elif match := _HUMANS_FILE.fullmatch(path.name):  # it asks about CLEVR's pictures
+            roots = [it / name for it in (folder, folder.parent) for name in ("", "CLEVR_v1.0")]
+        else:
+            test = _CLOSURE_FILE.fullmatch(path.name)
+            return SplitFiles([QuestionFile(path, self, test[1] if test else path.stem)])
+        split = match[1]
+        scene_folders = [*(root / "scenes" for root in roots), folder]
+        return SplitFiles(
+            [QuestionFile(path, self, split)],
+            first_existing(it / f"CLEVR_{split}_scenes.json" for it in scene_folders),
+            first_existing(root / "images" / split for root in roots),
+        )
+
+    def of_folder(self, folder: Path) -> dict[str, SplitFiles]:
+        for pattern, place in ((_CLEVR_FILE, "questions/*.json"), (_HUMANS_FILE, "*.json")):
+            named = ((pattern.fullmatch(path.name), path) for path in visible_files(folder, place))
+            if splits := {match[1]: self.of_file(path) for match, path in named if match}:
+                return splits
+        return {}
+
+    def scenes_within(self, folder: Path, split: str) -> Path | None:
+        return first_existing(folder / it / f"CLEVR_{split}_scenes.json" for it in ("", "scenes"))
+
+    def read(self, file: QuestionFile, notes: Notes) -> Iterator[Example]:
+        header: dict[str, Any] = {}
+        records = placed(listed_records(file.path, "questions", header, _share_steps), "questions")
+        convert = partial(_example, set_name=file.set_name)
+        yield from converted(records, file.path, convert, notes.problems)
+        notes.version = world_version(header)
+
+    def content(self, file: QuestionFile) -> tuple[object, ...]:
+        return file.set_name, *file.digests()
 
 
-def of_file(path: Path) -> SplitFiles:
-    folder = path.absolute().parent
-    if match := _CLEVR_FILE.fullmatch(path.name):
-        roots = [folder.parent] if folder.name == "questions" else []
-    elif match := _HUMANS_FILE.fullmatch(path.name):  # it asks about CLEVR's pictures
-        roots = [it / name for it in (folder, folder.parent) for name in ("", "CLEVR_v1.0")]
-    else:
-        test = _CLOSURE_FILE.fullmatch(path.name)
-        return SplitFiles([QuestionFile(path, CLEVR_KIND, test[1] if test else path.stem)])
-    split = match[1]
-    scene_folders = [*(root / "scenes" for root in roots), folder]
-    return SplitFiles(
-        [QuestionFile(path, CLEVR_KIND, split)],
-        first_existing(it / f"CLEVR_{split}_scenes.json" for it in scene_folders),
-        first_existing(root / "images" / split for root in roots),
-    )
+class Closure(Clevr):
+    """A folder of CLOSURE's tests. Each file by itself is one of CLEVR's."""
 
+    name = "closure"
+    evaluated_splits = ("test", "val")
+    is_suite = True
+    submission = None
 
-def scenes_within(folder: Path, split: str, is_closure: bool) -> Path | None:
-    """For --scenes that names CLEVR's folder. All of CLOSURE's tests are about its val scenes."""
-    split = "val" if is_closure and split != "train" else split
-    return first_existing(it / f"CLEVR_{split}_scenes.json" for it in (folder, folder / "scenes"))
+    def of_folder(self, folder: Path) -> dict[str, SplitFiles]:
+        parts = defaultdict(list)
+        for path in visible_files(folder, "*.json"):
+            if match := _CLOSURE_FILE.fullmatch(path.name):
+                parts[match[2]].append(QuestionFile(path, Clevr(), match[1]))
+        return {name: SplitFiles(files) for name, files in parts.items()}
+
+    def scenes_within(self, folder: Path, split: str) -> Path | None:
+        """All of its tests are about CLEVR's val scenes."""
+        return super().scenes_within(folder, "train" if split == "train" else "val")
+
+    def completed(
+        self,
+        scores: Scores,
+        questions: pa.Table,
+        given: Sequence[str | None],
+        files: SplitFiles | None,
+    ) -> Scores:
+        if missing := ", ".join(sorted(CLOSURE_TESTS.keys() - scores.sets.keys())):
+            say(f"warning: the mean leaves out {missing}: no <test>_{scores.split}.json was found")
+        return scores
 
 
 # Question files of CLEVR, CLOSURE, CoGenT and CLEVR-Humans, and of their generators.
 
 _TEST_OF_TEMPLATE = {template: test for test, template in CLOSURE_TESTS.items()}
-
-
-def read(file: QuestionFile, notes: Notes) -> Iterator[Example]:
-    header: dict[str, Any] = {}
-    records = placed(listed_records(file.path, "questions", header, _share_steps), "questions")
-    convert = partial(_example, set_name=file.set_name)
-    yield from converted(records, file.path, convert, notes.problems)
-    notes.version = world_version(header)
 
 
 def _share_steps(record: dict[str, Any]) -> Any:

@@ -3,7 +3,7 @@
 import re
 import statistics
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -14,7 +14,6 @@ import pyarrow as pa
 
 from smtvqa.core.errors import InputError, refuse
 from smtvqa.core.schema import (
-    GQA,
     MOST_REGIONS,
     Example,
     GraphObject,
@@ -23,10 +22,11 @@ from smtvqa.core.schema import (
     valid_text,
 )
 from smtvqa.datasets.base import (
-    Layout,
+    Benchmark,
     Notes,
     QuestionFile,
     SplitFiles,
+    Submission,
     converted,
     first_existing,
     folder_and_parent,
@@ -34,41 +34,122 @@ from smtvqa.datasets.base import (
     visible_files,
 )
 from smtvqa.datasets.json_stream import json_stream, keyed_records
-from smtvqa.datasets.scoring import Breakdown, Rule, column
+from smtvqa.datasets.scoring import Breakdown, Rule, Scores, column
 from smtvqa.datasets.tables import find_columns
 from smtvqa.datasets.tables.columns import unprinted
 from smtvqa.datasets.tables.formats import is_parquet, parquet_header, parquet_rows
 
-# GQA's folder. Its downloads may be unpacked side by side, or each into a folder of its own.
-
 _FILE = re.compile(r"([a-z]+)_(balanced|all)_questions(_\d+)?")
 
 
-def of_files(paths: Sequence[Path]) -> Layout:
-    groups = defaultdict(list)
-    for path in paths:
-        groups[_split_name(path)].append(QuestionFile(path, GQA, _split_name(path)))
-    return Layout({name: replace(of_file(it[0].path), questions=it) for name, it in groups.items()})
+class GqaSubmission(Submission):
+    id_key = "questionId"
+
+    def entry(self, id: str, answer: str) -> dict[str, Any]:
+        return {"questionId": id, "prediction": answer}
+
+    def submitted(self, entry: dict[str, Any]) -> tuple[str, Any]:
+        if not isinstance(entry["questionId"], str):
+            raise InputError("'questionId' must be text, or its leading zeros are lost")
+        return entry["questionId"], entry["prediction"]
 
 
-def of_file(path: Path) -> SplitFiles:
-    name = _split_name(path)
-    roots = folder_and_parent(path.parent if path.parent.name == "train_all_questions" else path)
-    return SplitFiles(
-        [QuestionFile(path, GQA, name)],
-        next(filter(None, (scenes_within(root, name) for root in roots)), None),
-        first_existing(root / it for root in roots for it in ("images", "allImages/images")),
-        first_existing(
-            root / it / f"{name.removesuffix('_all')}_choices.json"
-            for root in roots
-            for it in ("", "eval")
-        ),
-    )
+class Gqa(Benchmark):
+    """Its downloads may be unpacked side by side, or each into a folder of its own."""
 
+    name = "gqa"
+    facts = dict.fromkeys(("structural", "semantic", "detailed", "group"), pa.string()) | {
+        "balanced": pa.bool_(),
+        "steps": pa.int32(),
+        "word_count": pa.int32(),
+        "entailed": pa.list_(pa.string()),
+    }
+    val_splits = evaluated_splits = ("val", "testdev")
+    prefers_pictures = True  # its test splits have no scene graphs
+    is_scored_by_id = True
+    takes_other_ids = True  # the answers to all questions serve for the balanced ones
+    submission = GqaSubmission()
 
-def scenes_within(folder: Path, split: str) -> Path | None:
-    names = (f"{split.removesuffix('_all')}_sceneGraphs.json", "sceneGraphs.json")
-    return first_existing(folder / it / name for name in names for it in ("", "sceneGraphs"))
+    def recognises(self, path: Path, head: Mapping[str, Any]) -> bool:
+        if not is_parquet(path):
+            records = (it for it in head.values() if isinstance(it, dict))
+            return any({"imageId", "question"} <= it.keys() for it in records)
+        header = parquet_header(path, {})
+        is_marked = "isBalanced" in header or path.absolute().parent.name.endswith(_QUESTIONS)
+        return is_marked and {"id", "imageId", "question"} <= set(header) and "image" not in header
+
+    def companion(self, path: Path, head: Mapping[str, Any]) -> str | None:
+        records = (it for name, it in head.items() if isinstance(it, dict) and name != "scene")
+        return "scenes" if any({"objects", "width"} <= it.keys() for it in records) else None
+
+    def of_file(self, path: Path) -> SplitFiles:
+        if is_parquet(path):
+            return self._of_parquet_files([path])
+        name, is_shard = _split_name(path), path.parent.name == "train_all_questions"
+        roots = folder_and_parent(path.parent if is_shard else path)
+        choices = f"{name.removesuffix('_all')}_choices.json"
+        return SplitFiles(
+            [QuestionFile(path, self, name)],
+            next(filter(None, (self.scenes_within(root, name) for root in roots)), None),
+            first_existing(root / it for root in roots for it in ("images", "allImages/images")),
+            first_existing(root / it / choices for root in roots for it in ("", "eval")),
+        )
+
+    def of_folder(self, folder: Path) -> dict[str, SplitFiles]:
+        places = (f"{it}*questions*.json" for it in ("", "*/", "*/train_all_questions/"))
+        groups = defaultdict(list)
+        for path in self.question_files(folder, *places):
+            groups[_split_name(path)].append(QuestionFile(path, self, _split_name(path)))
+        found = {
+            name: replace(self.of_file(it[0].path), questions=it) for name, it in groups.items()
+        }
+        return found or self._of_parquet_folder(folder)
+
+    def scenes_within(self, folder: Path, split: str) -> Path | None:
+        names = (f"{split.removesuffix('_all')}_sceneGraphs.json", "sceneGraphs.json")
+        return first_existing(folder / it / name for name in names for it in ("", "sceneGraphs"))
+
+    def is_huge(self, split: str) -> bool:
+        return split.endswith(("_all", "submission"))
+
+    def read(self, file: QuestionFile, notes: Notes) -> Iterator[Example]:
+        keyed = _keyed_rows(file.path) if is_parquet(file.path) else keyed_records(file.path)
+        records = ((_PLACE + id, record) for id, record in keyed)
+        convert = partial(_example, set_name=file.set_name)
+        return converted(records, file.path, convert, notes.problems)
+
+    def rule(self, questions: pa.Table) -> Rule:
+        return GqaRule()
+
+    def completed(
+        self,
+        scores: Scores,
+        questions: pa.Table,
+        given: Sequence[str | None],
+        files: SplitFiles | None,
+    ) -> Scores:
+        if not (files and files.choices):
+            return scores
+        rows, choices = GqaRule().scored(questions), read_choices(files.choices)
+        more = choice_measures(questions.take(rows), [given[n] for n in rows], choices)
+        return replace(scores, measures=scores.measures | more)
+
+    def _of_parquet_folder(self, folder: Path) -> dict[str, SplitFiles]:
+        within = "" if folder.resolve().name.endswith(_QUESTIONS) else f"*{_QUESTIONS}/"
+        groups = defaultdict(list)
+        for path in visible_files(folder, f"{within}*.parquet"):
+            if self.recognises(path, {}):
+                groups[_parquet_split_name(path)].append(path)
+        return {name: self._of_parquet_files(paths) for name, paths in groups.items()}
+
+    def _of_parquet_files(self, paths: Sequence[Path]) -> SplitFiles:
+        folder = paths[0].absolute().parent
+        beside = folder.with_name(folder.name.removesuffix(_QUESTIONS) + _PICTURES)
+        files = [
+            QuestionFile(path, self, _parquet_split_name(path), columns=find_columns(path, {}))
+            for path in paths
+        ]
+        return SplitFiles(files, images=first_existing([beside]) or folder)
 
 
 def _split_name(path: Path) -> str:
@@ -81,29 +162,6 @@ def _split_name(path: Path) -> str:
 # lmms-lab's GQA: `val_balanced_instructions/` has questions, and `..._images/` their pictures.
 
 _QUESTIONS, _PICTURES = "_instructions", "_images"
-
-
-def of_parquet_folder(folder: Path) -> Layout | None:
-    is_one_split = folder.resolve().name.endswith(_QUESTIONS)
-    groups = defaultdict(list)
-    for path in visible_files(folder, "*.parquet" if is_one_split else f"*{_QUESTIONS}/*.parquet"):
-        if is_parquet(path) and is_gqas_table(path):
-            groups[_parquet_split_name(path)].append(path)
-    return (
-        Layout({name: of_parquet_files(paths) for name, paths in groups.items()})
-        if groups
-        else None
-    )
-
-
-def of_parquet_files(paths: Sequence[Path]) -> SplitFiles:
-    folder = paths[0].absolute().parent
-    beside = folder.with_name(folder.name.removesuffix(_QUESTIONS) + _PICTURES)
-    files = [
-        QuestionFile(path, GQA, _parquet_split_name(path), columns=find_columns(path, {}))
-        for path in paths
-    ]
-    return SplitFiles(files, images=first_existing([beside]) or folder)
 
 
 def _parquet_split_name(path: Path) -> str:
@@ -120,18 +178,6 @@ IMAGE_SUFFIX = ".jpg"
 _PLACE = "question "
 _COLUMNS = "id imageId question answer isBalanced types groups semantic entailed"
 _STEPS_THAT_ONLY_READ_OUT = ("exist", "query: name", "choose name")
-
-
-def is_gqas_table(path: Path) -> bool:
-    header = parquet_header(path, {})
-    is_marked = "isBalanced" in header or path.absolute().parent.name.endswith("_instructions")
-    return is_marked and {"id", "imageId", "question"} <= set(header) and "image" not in header
-
-
-def read(file: QuestionFile, notes: Notes) -> Iterator[Example]:
-    keyed = _keyed_rows(file.path) if is_parquet(file.path) else keyed_records(file.path)
-    records = ((_PLACE + id, record) for id, record in keyed)
-    return converted(records, file.path, partial(_example, set_name=file.set_name), notes.problems)
 
 
 def _keyed_rows(path: Path) -> Iterator[tuple[str, Any]]:
@@ -326,17 +372,3 @@ def _consistency(
         if others and is_right.get(id):
             shares.append(statistics.fmean(is_right[other] for other in others))
     return 100 * statistics.fmean(shares) if shares else None
-
-
-# GQA's submissions, which are a JSON list.
-
-
-def submission_entry(id: str, answer: str) -> dict[str, Any]:
-    return {"questionId": id, "prediction": answer}
-
-
-def submitted(entry: dict[str, Any]) -> tuple[str, Any]:
-    """The question's id and its answer."""
-    if not isinstance(entry["questionId"], str):
-        raise InputError("'questionId' must be text, or its leading zeros are lost")
-    return entry["questionId"], entry["prediction"]

@@ -3,6 +3,7 @@
 Records are decoded by the standard library. ijson names no line, and deep nesting exhausts it.
 """
 
+import itertools
 import json
 import re
 from collections.abc import Callable, Iterator
@@ -15,6 +16,8 @@ from smtvqa.core.files import open_text
 
 LONGEST_RECORD = 64 << 20  # characters
 _CHUNK = 1 << 20
+_OPEN_TEXT = re.compile(r'"(?:[^"\\]++|\\.)*+\\?\Z', re.DOTALL)
+_MEMBERS_IN_HEAD = 20
 _SPACE = re.compile(r"[ \t\r\n]*")
 
 
@@ -40,7 +43,8 @@ class JsonStream:
                 value, self._at = self._decode(self._text, self._at)
                 return value
             except json.JSONDecodeError as error:
-                is_cut = error.pos > len(self._text) - 16 or error.msg.startswith("Unterminated")
+                # For a text without an end, the error's place is that of its opening quote.
+                is_cut = error.pos > len(self._text) - 16 or _OPEN_TEXT.match(self._text, error.pos)
                 if self._is_all_read or not is_cut:
                     self._at = error.pos
                     raise self._error(f"not valid JSON ({error.msg})") from error
@@ -141,3 +145,23 @@ def keyed_records(path: Path) -> Iterator[tuple[str, Any]]:
         for key in stream.names():
             yield key, stream.value()
         stream.require_end()
+
+
+def head_of(path: Path) -> dict[str, Any]:
+    """The first members of a file's first object, by which the file is recognised.
+
+    A list of records may be most of the file, so it is cut to its first, and ends the head.
+    """
+    head: dict[str, Any] = {}
+    with json_stream(path) as stream:
+        names = stream.names() if stream.peek() == "{" else iter(())
+        for name in itertools.islice(names, _MEMBERS_IN_HEAD):
+            if stream.peek() != "[":
+                head[name] = stream.value()
+                continue
+            head[name] = []
+            for item in stream.items():
+                head[name] = head[name] or [item]
+                if isinstance(item, dict):
+                    return head
+    return head

@@ -1,52 +1,47 @@
-"""Recognises a data set from its content, and finds its files, its reader and its rule."""
+"""Recognises a data set from its content, and finds the files of each split."""
 
-import itertools
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
-
-import pyarrow as pa
-import pyarrow.compute as pc
+from typing import NamedTuple
 
 from smtvqa.core.errors import InputError, first_few, refuse
 from smtvqa.core.progress import say
-from smtvqa.core.schema import CLEVR_KIND, GQA, TABLE, USUAL_SPLITS, VQA, Example
-from smtvqa.datasets import clevr, gqa, vqa
-from smtvqa.datasets.base import WHOLE_FILE, Layout, Notes, QuestionFile, SplitFiles, visible_files
-from smtvqa.datasets.json_stream import json_stream
+from smtvqa.core.schema import USUAL_SPLITS, Example
+from smtvqa.datasets.base import (
+    WHOLE_FILE,
+    Benchmark,
+    Notes,
+    QuestionFile,
+    SplitFiles,
+    visible_files,
+)
+from smtvqa.datasets.benchmarks import BENCHMARKS, TABLE, benchmark_of
 from smtvqa.datasets.pictures import find_pictures
 from smtvqa.datasets.predictions import holds_predictions
-from smtvqa.datasets.scoring import Rule
-from smtvqa.datasets.tables import SUFFIXES, WORKBOOK_SUFFIXES, find_columns, is_binary, read_rows
-from smtvqa.datasets.tables.formats import is_parquet
+from smtvqa.datasets.tables import SUFFIXES, WORKBOOK_SUFFIXES, find_columns, read_rows
 from smtvqa.datasets.tables.pictures import is_picture_table
 from smtvqa.datasets.tables.questions import (
-    SeveralAnswersRule,
-    TableRule,
-    VqaTableRule,
-    read_table,
     split_places,
 )
 
-_FILE_LAYOUTS = {CLEVR_KIND: clevr.of_file, GQA: gqa.of_file, VQA: vqa.of_file}
-_FOLDER_LAYOUTS = {GQA: gqa.of_files, VQA: vqa.of_files}
-_BENCHMARK_FILES = [f"{it}*questions*.json" for it in ("", "*/", "*/train_all_questions/")]
+
+class Layout(NamedTuple):
+    benchmark: Benchmark
+    splits: dict[str, SplitFiles]
 
 
 def find_layout(source: Path, columns: Mapping[str, str]) -> Layout:
     if source.is_file():
         file = question_file(source, source.stem, columns)
-        if file.kind == TABLE:
+        if file.benchmark.is_table:
             return _table_layout(file)
-        if is_parquet(source):
-            return Layout({WHOLE_FILE: gqa.of_parquet_files([source])})
-        return Layout({WHOLE_FILE: _FILE_LAYOUTS[file.kind](source)})
+        return Layout(file.benchmark, {WHOLE_FILE: file.benchmark.of_file(source)})
     if not source.is_dir():
         raise InputError(f"{source}: no such file or folder")
-    if not columns and (layout := clevr.of_folder(source) or _benchmark(source)):
+    if not columns and (layout := _published(source)):
         return layout
     found = tables_in(source)
     usable = [path for path in found if has_questions(path, columns)]
@@ -64,24 +59,12 @@ def find_layout(source: Path, columns: Mapping[str, str]) -> Layout:
 
 def is_benchmark(source: Path) -> bool:
     """Where no column is named."""
-    if source.is_file():
-        return kind_of(source) != TABLE
-    return bool(clevr.of_folder(source) or _benchmark(source))
+    return not benchmark_of(source).is_table if source.is_file() else bool(_published(source))
 
 
-def scenes_within(folder: Path, split: str, layout: Layout) -> Path | None:
-    """The scene file of a split, where --scenes names a folder."""
-    if layout.splits[split].kind == GQA:
-        return gqa.scenes_within(folder, split)
-    return clevr.scenes_within(folder, split, layout.is_closure)
-
-
-def _benchmark(folder: Path) -> Layout | None:
-    kinds = {path: kind_of(path) for path in visible_files(folder, *_BENCHMARK_FILES)}
-    for kind, layout in _FOLDER_LAYOUTS.items():
-        if paths := [path for path in kinds if kinds[path] == kind]:
-            return layout(paths)
-    return gqa.of_parquet_folder(folder)
+def _published(folder: Path) -> Layout | None:
+    found = (Layout(it, it.of_folder(folder)) for it in BENCHMARKS.values())
+    return next((it for it in found if it.splits), None)
 
 
 # One table, a folder of tables named after their splits, or Hugging Face's imagefolder.
@@ -91,7 +74,8 @@ _SPLIT_NAME = re.compile(r"\w[\w -]{0,39}")  # it becomes a folder's name
 
 
 def _table_layout(file: QuestionFile) -> Layout:
-    return Layout({name: _split([it]) for name, it in (_parts(file) or {WHOLE_FILE: file}).items()})
+    parts = _parts(file) or {WHOLE_FILE: file}
+    return Layout(TABLE, {name: _split([it]) for name, it in parts.items()})
 
 
 def tables_in(folder: Path) -> list[Path]:
@@ -120,9 +104,7 @@ def _folder_of_tables(
     for path, name in names.items():
         if name:
             file = question_file(path, name, columns)
-            for part_name, part in (_parts(file) if file.kind == TABLE else {}).items() or [
-                (name, file)
-            ]:
+            for part_name, part in (_parts(file) or {name: file}).items():
                 groups[part_name].append(part)
     for name, (first, *rest) in groups.items():
         for other in rest:
@@ -134,7 +116,9 @@ def _folder_of_tables(
             say(f"warning: the {name} split has only {1 + len(rest)} of its {int(match[1])} files")
     for path in others if groups else ():
         say(f"leaving out {path}, whose name is that of no split")
-    return Layout({name: _split(files) for name, files in groups.items()}) if groups else None
+    others_than_tables = (it[0].benchmark for it in groups.values() if not it[0].benchmark.is_table)
+    splits = {name: _split(files) for name, files in groups.items()}
+    return Layout(next(others_than_tables, TABLE), splits) if splits else None
 
 
 def names_a_split(paths: Sequence[Path], root: Path) -> bool:
@@ -159,6 +143,8 @@ def _without_originals(paths: Sequence[Path], root: Path) -> list[Path]:
 
 def _parts(file: QuestionFile) -> dict[str, QuestionFile]:
     """By its split column, which may go by the name `set`."""
+    if not file.benchmark.is_table:
+        return {}
     if "split" not in file.columns and "set" in file.columns:
         renamed = {"split" if role == "set" else role: it for role, it in file.columns.items()}
         if split_places(as_splits := replace(file, columns=renamed)).keys() <= set(USUAL_SPLITS):
@@ -192,88 +178,18 @@ def _split_in(name: str) -> str | None:
     return found.pop() if len(found) == 1 else None
 
 
-# Question files of every kind, recognised from their content and read one question at a time.
-
-_READERS = {CLEVR_KIND: clevr.read, GQA: gqa.read, VQA: vqa.read, TABLE: read_table}
-_MEMBERS_TO_LOOK_AT = 20
-_COMPANIONS = {"annotations": "VQA's answers or COCO's boxes", "scenes": "scenes"}
+# One question file, of any benchmark.
 
 
 def question_file(path: Path, set_name: str, columns: Mapping[str, str] = {}) -> QuestionFile:
     """Naming any of its `columns` says that it is a table."""
-    kind = TABLE if columns else kind_of(path)
-    if kind in _COMPANIONS:
-        raise InputError(f"{path} holds {_COMPANIONS[kind]}. Name the file with the questions.")
-    return QuestionFile(
-        path,
-        kind,
-        set_name,
-        annotations=vqa.annotations_of(path) if kind == VQA else None,
-        columns=find_columns(path, columns) if kind == TABLE or is_parquet(path) else {},
-    )
-
-
-def read_examples(file: QuestionFile, notes: Notes) -> Iterator[Example]:
-    return _READERS[file.kind](file, notes)
+    if columns or (benchmark := benchmark_of(path)).is_table:
+        return QuestionFile(path, TABLE, set_name, columns=find_columns(path, columns))
+    return replace(benchmark.of_file(path).questions[0], set_name=set_name)
 
 
 def read_questions(path: Path) -> list[Example]:
-    notes = Notes()
-    examples = list(read_examples(question_file(path, path.stem), notes))
+    file, notes = question_file(path, path.stem), Notes()
+    examples = list(file.benchmark.read(file, notes))
     refuse(notes.problems)
     return examples
-
-
-def kind_of(path: Path) -> str:
-    """From the file's first record. Whatever is no benchmark's has to be a table."""
-    if is_parquet(path):
-        return GQA if gqa.is_gqas_table(path) else TABLE
-    if is_binary(path):
-        return TABLE
-    with json_stream(path) as stream:
-        if stream.peek() != "{":
-            return TABLE
-        is_vqa = "_mscoco_" in path.name
-        for name in itertools.islice(stream.names(), _MEMBERS_TO_LOOK_AT):
-            is_vqa |= name == "data_subtype"
-            if stream.peek() == "[":
-                if name == "questions":
-                    return _kind_of_list(next(stream.items(), None), is_vqa)
-                if name in _COMPANIONS and (is_vqa or name == "scenes"):
-                    return name
-                if any(isinstance(item, dict) for item in stream.items()):
-                    return TABLE
-            elif isinstance(value := stream.value(), dict):
-                if {"imageId", "question"} <= value.keys():
-                    return GQA
-                if {"objects", "width"} <= value.keys() and name != "scene":
-                    return "scenes"
-    return TABLE
-
-
-def _kind_of_list(first: Any, is_vqa: bool) -> str:
-    if isinstance(first, str):  # a row with several questions
-        return TABLE
-    if not isinstance(first, dict) or first.keys() & {"image_filename", "image_index"}:
-        return CLEVR_KIND
-    return VQA if is_vqa else TABLE
-
-
-# The rule that scores each kind of questions.
-
-RULES: dict[str, Rule] = {
-    CLEVR_KIND: Rule(),
-    TABLE: TableRule(),
-    GQA: gqa.GqaRule(),
-    VQA: vqa.VqaRule(),
-}
-
-
-def rule_for(kind: str, questions: pa.Table) -> Rule:
-    """A table's rule depends on how many answers its questions have."""
-    if kind != TABLE or "references" not in questions.column_names:
-        return RULES[kind]
-    if questions["references"].null_count == len(questions):
-        return RULES[kind]
-    is_vqa = pc.all(pc.or_(questions["is_vqa"], questions["answer"].is_null())).as_py()
-    return VqaTableRule() if is_vqa else SeveralAnswersRule()

@@ -9,11 +9,13 @@ from typing import Any, NamedTuple
 from smtvqa.core.errors import InputError, refuse
 from smtvqa.core.files import as_written, csv_text, first_bytes, open_text
 from smtvqa.core.schema import answer_text, valid_text
-from smtvqa.datasets import gqa, vqa
 from smtvqa.datasets.base import converted
+from smtvqa.datasets.benchmarks import BENCHMARKS
 from smtvqa.datasets.json_stream import json_stream
 
-FORMATS = ("jsonl", "csv", "clevr", "vqa", "gqa")
+_SUBMISSIONS = {name: it.submission for name, it in BENCHMARKS.items() if it.submission}
+_BY_ID_KEY = {it.id_key: it for it in _SUBMISSIONS.values() if it.id_key}
+FORMATS = ("jsonl", "csv", *_SUBMISSIONS)
 DECLINED = "unknown"  # where a format needs an answer to every question
 _CSV_COLUMNS = ("id", "set", "image", "question", "answer", "confidence", "reason")
 
@@ -27,10 +29,11 @@ class Prediction(NamedTuple):
 
 
 def require_exportable(ids: Sequence[str], format: str, label: str) -> None:
-    if format in ("vqa", "gqa") and len(set(ids)) < len(ids):
+    if not (submission := _SUBMISSIONS.get(format)):
+        return
+    if submission.id_key and len(set(ids)) < len(ids):
         raise InputError(f"{label}: its sets share ids, which --format {format} cannot tell apart")
-    if format == "vqa":
-        vqa.require_submittable(ids, label)
+    submission.require_ids(ids, label)
 
 
 def exported(records: Iterable[Mapping[str, Any]], format: str) -> str:
@@ -38,12 +41,7 @@ def exported(records: Iterable[Mapping[str, Any]], format: str) -> str:
         return "".join(json.dumps(record) + "\n" for record in records)
     if format == "csv":
         return csv_text([_CSV_COLUMNS, *([it[name] for name in _CSV_COLUMNS] for it in records)])
-    pairs = ((it["id"], it["answer"] or DECLINED) for it in records)
-    if format == "clevr":
-        return "".join(f"{answer}\n" for _, answer in pairs)
-    entry = vqa.submission_entry if format == "vqa" else gqa.submission_entry
-    entries = (entry(id, answer) for id, answer in pairs)
-    return "[\n" + ",\n".join(map(json.dumps, entries)) + "\n]\n"
+    return _SUBMISSIONS[format].text((it["id"], it["answer"] or DECLINED) for it in records)
 
 
 def holds_predictions(path: Path) -> bool:
@@ -100,11 +98,12 @@ def _records(path: Path) -> Iterator[tuple[str, Any]]:
 
 
 def _prediction(record: dict[str, Any], place: str) -> Prediction:
-    if "questionId" in record or "question_id" in record:
-        id, answer = gqa.submitted(record) if "questionId" in record else vqa.submitted(record)
-        return Prediction(place, id, _answer(answer))
+    for key, submission in _BY_ID_KEY.items():
+        if key in record:
+            id, answer = submission.submitted(record)
+            return Prediction(place, id, _answer(answer))
     if "id" not in record:
-        raise InputError("it has no 'id', 'question_id' or 'questionId'")
+        raise InputError(f"it has no 'id', {' or '.join(map(repr, _BY_ID_KEY))}")
     set_name, question = (
         None if record.get(it) is None else str(record[it]) for it in ("set", "question")
     )

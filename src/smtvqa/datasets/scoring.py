@@ -64,6 +64,10 @@ class Rule:
         """What two answers must share to be one."""
         return answer
 
+    def loosest_key(self, answer: str) -> str:
+        """What an answer must share with a true one to earn anything."""
+        return self.key(answer)
+
     def answers_in(self, questions: pa.Table) -> pa.ChunkedArray:
         """From which a run draws its list."""
         return questions["answer"]
@@ -154,7 +158,7 @@ def scores_by(groups: Iterable[str | None], marks: Sequence[float]) -> dict[str,
     for group, mark in zip(groups, marks, strict=True):
         if group is not None:
             members[group].append(mark)
-    in_order = sorted(members, key=lambda group: (len(group) * group.isdecimal(), group))
+    in_order = sorted(members, key=lambda group: (len(group) if group.isdecimal() else 0, group))
     return {group: Score.of(members[group]) for group in in_order}
 
 

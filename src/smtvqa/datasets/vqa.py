@@ -3,7 +3,7 @@
 import re
 import sys
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,12 +11,13 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 
 from smtvqa.core.errors import InputError, first_few
-from smtvqa.core.schema import VQA, Example, clean_question
+from smtvqa.core.schema import Example, clean_question
 from smtvqa.datasets.base import (
-    Layout,
+    Benchmark,
     Notes,
     QuestionFile,
     SplitFiles,
+    Submission,
     converted,
     folder_and_parent,
     placed,
@@ -28,20 +29,83 @@ from smtvqa.datasets.scoring import Breakdown, Rule, SoftTargets, column
 _PICTURE_FOLDERS = ("", "images", "Images", "Images/mscoco", "mscoco", "coco")
 
 
-def of_files(paths: Sequence[Path]) -> Layout:
-    splits: dict[str, SplitFiles] = {}
-    for path in paths:
-        if other := splits.get(name := _split_name(path)):
-            raise InputError(f"both {other.questions[0].path} and {path} are {name}. Name one.")
-        splits[name] = of_file(path)
-    return Layout(splits)
+class VqaSubmission(Submission):
+    id_key = "question_id"
+
+    def require_ids(self, ids: Sequence[str], label: str) -> None:
+        if odd := first_few([repr(id) for id in ids if not _is_whole_number(id)]):
+            raise InputError(f"{label}: --format vqa needs whole numbers as ids, not {odd}")
+
+    def entry(self, id: str, answer: str) -> dict[str, Any]:
+        return {"question_id": int(id), "answer": answer}
+
+    def submitted(self, entry: dict[str, Any]) -> tuple[str, Any]:
+        if type(entry["question_id"]) is not int:
+            raise InputError("'question_id' must be a whole number, not text")
+        return str(entry["question_id"]), entry["answer"]
 
 
-def of_file(path: Path) -> SplitFiles:
-    places = (root / it for root in folder_and_parent(path) for it in _PICTURE_FOLDERS)
-    images = (it for it in places if any(SUBTYPE.fullmatch(p.name) for p in it.glob("*20??")))
-    file = QuestionFile(path, VQA, _split_name(path), annotations_of(path))
-    return SplitFiles([file], images=next(images, None))
+class Vqa(Benchmark):
+    name = "vqa"
+    facts = {"references": pa.list_(pa.string())} | dict.fromkeys(
+        ("answer_type", "question_type"), pa.string()
+    )
+    is_scored_by_id = True
+    where_answers_are = "Its v2_mscoco_<split>_annotations.json belongs beside it."
+    submission = VqaSubmission()
+
+    def recognises(self, path: Path, head: Mapping[str, Any]) -> bool:
+        questions = head.get("questions")
+        has_records = isinstance(questions, list) and dict in map(type, questions)
+        return has_records and _is_cocos(path, head)
+
+    def companion(self, path: Path, head: Mapping[str, Any]) -> str | None:
+        is_it = isinstance(head.get("annotations"), list) and _is_cocos(path, head)
+        return "VQA's answers or COCO's boxes" if is_it else None
+
+    def of_file(self, path: Path) -> SplitFiles:
+        places = (root / it for root in folder_and_parent(path) for it in _PICTURE_FOLDERS)
+        images = (it for it in places if any(SUBTYPE.fullmatch(p.name) for p in it.glob("*20??")))
+        file = QuestionFile(path, self, _split_name(path), annotations_of(path))
+        return SplitFiles([file], images=next(images, None))
+
+    def of_folder(self, folder: Path) -> dict[str, SplitFiles]:
+        splits: dict[str, SplitFiles] = {}
+        for path in self.question_files(folder, "*questions*.json", "*/*questions*.json"):
+            if other := splits.get(name := _split_name(path)):
+                raise InputError(f"both {other.questions[0].path} and {path} are {name}. Name one.")
+            splits[name] = self.of_file(path)
+        return splits
+
+    def read(self, file: QuestionFile, notes: Notes) -> Iterator[Example]:
+        header: dict[str, Any] = {}
+        records = placed(listed_records(file.path, "questions", header), "questions")
+        # The pictures' names need `data_subtype`, which may follow the list.
+        asked = list(converted(records, file.path, _question, notes.problems))
+        if not (subtype := SUBTYPE.search(str(header.get("data_subtype") or file.path.name))):
+            raise InputError(
+                f"{file.path}: 'data_subtype' must be a split of COCO, such as val2014"
+            )
+        prefix = f"COCO_{subtype[0].replace('-dev', '')}_"
+        annotations = _annotations(file.annotations, notes) if file.annotations else {}
+        for place, id, image_id, question in asked:
+            answer, facts = None, None
+            if id in annotations:
+                about, answer, facts = annotations[id]
+                if about != image_id:
+                    notes.problems.append(
+                        f"{file.path}, {place}: question {id} is about image {image_id}, but in "
+                        f"{file.annotations} about {about}"
+                    )
+            image = f"{prefix}{image_id:012d}.jpg"
+            yield Example(str(id), file.set_name, image, question, answer, place=place, facts=facts)
+
+    def rule(self, questions: pa.Table) -> Rule:
+        return VqaRule()
+
+
+def _is_cocos(path: Path, head: Mapping[str, Any]) -> bool:
+    return "_mscoco_" in path.name or "data_subtype" in head
 
 
 def _split_name(path: Path) -> str:
@@ -69,28 +133,6 @@ def annotations_of(questions: Path) -> Path | None:
         return beside
     folders = (it for it in sorted(above.glob("*")) if "annotations" in it.name.lower())
     return next((it / name for it in folders if (it / name).is_file()), None)
-
-
-def read(file: QuestionFile, notes: Notes) -> Iterator[Example]:
-    header: dict[str, Any] = {}
-    records = placed(listed_records(file.path, "questions", header), "questions")
-    # The pictures' names need `data_subtype`, which may follow the list.
-    asked = list(converted(records, file.path, _question, notes.problems))
-    if not (subtype := SUBTYPE.search(str(header.get("data_subtype") or file.path.name))):
-        raise InputError(f"{file.path}: 'data_subtype' must be a split of COCO, such as val2014")
-    prefix = f"COCO_{subtype[0].replace('-dev', '')}_"
-    annotations = _annotations(file.annotations, notes) if file.annotations else {}
-    for place, id, image_id, question in asked:
-        answer, facts = None, None
-        if id in annotations:
-            about, answer, facts = annotations[id]
-            if about != image_id:
-                notes.problems.append(
-                    f"{file.path}, {place}: question {id} is about image {image_id}, but in "
-                    f"{file.annotations} about {about}"
-                )
-        image = f"{prefix}{image_id:012d}.jpg"
-        yield Example(str(id), file.set_name, image, question, answer, place=place, facts=facts)
 
 
 def _question(record: dict[str, Any], place: str) -> tuple[str, int, int, str]:
@@ -165,6 +207,9 @@ _RESTORED = {
 class VqaRule(Rule):
     name = "VQA's official accuracy, March 2021"
 
+    def loosest_key(self, answer: str) -> str:
+        return normalised(answer)
+
     def marks(self, questions: pa.Table, given: Sequence[str | None]) -> Sequence[float]:
         pairs = zip(given, column(questions, "references"), strict=True)
         return [
@@ -218,25 +263,6 @@ def normalised(answer: str) -> str:
 
 def _trimmed(answer: str) -> str:
     return answer.replace("\n", " ").replace("\t", " ").strip()
-
-
-# VQA's submissions, which are a JSON list.
-
-
-def require_submittable(ids: Sequence[str], label: str) -> None:
-    if odd := [repr(id) for id in ids if not _is_whole_number(id)]:
-        raise InputError(f"{label}: --format vqa needs whole numbers as ids, not {first_few(odd)}")
-
-
-def submission_entry(id: str, answer: str) -> dict[str, Any]:
-    return {"question_id": int(id), "answer": answer}
-
-
-def submitted(entry: dict[str, Any]) -> tuple[str, Any]:
-    """The question's id and its answer."""
-    if type(entry["question_id"]) is not int:
-        raise InputError("'question_id' must be a whole number, not text")
-    return str(entry["question_id"]), entry["answer"]
 
 
 def _is_whole_number(id: str) -> bool:

@@ -99,14 +99,14 @@ def score_run(
         say(f"warning: {seen:,} of {len(data):,} questions are about pictures that were trained on")
     answers = predictor.answer_split(data, batch_size)
     given = [it.answer for it in answers]
-    scores = scores_on(source, name, data.questions, data.provenance.kind, given)
+    scores = scores_on(source, name, data.questions, data.rule, given)
     scored = data.questions.take(data.rule.scored(data.questions))
     evaluation = Evaluation(
         **vars(scores),
         coverage=data.rule.soft_targets(scored, predictor.run.vocabulary.answers).ceiling,
         with_unknown_words=100 * sum(bool(it.unknown_words) for it in answers) / len(data),
         on_trained_pictures=seen,
-        unseen_pictures=unseen_score(asked, given, source.is_closure),
+        unseen_pictures=unseen_score(asked, given, source.benchmark.is_suite),
         chose_checkpoint=asked.validated_questions if predictor.checkpoint == "best" else 0,
         skipped=data.skipped,
         input=input_kind(data.provenance.extractor),

@@ -1,7 +1,6 @@
 """`score`: a file of answers from any model, against a source's own. It needs no pictures."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 
@@ -9,15 +8,13 @@ import pyarrow as pa
 
 from smtvqa.core.errors import InputError, counted, first_few, refuse
 from smtvqa.core.progress import say
-from smtvqa.core.schema import CLOSURE_TESTS, GQA, VQA, clean_question
+from smtvqa.core.schema import clean_question
 from smtvqa.data.source import Source, SourceLike
 from smtvqa.data.spec import InputSpec
 from smtvqa.data.splits import split_to_evaluate
-from smtvqa.datasets.gqa import choice_measures, read_choices
-from smtvqa.datasets.layouts import RULES, rule_for
+from smtvqa.datasets.base import Benchmark
 from smtvqa.datasets.predictions import DECLINED, Prediction, read_predictions
-from smtvqa.datasets.scoring import Scores, column
-from smtvqa.datasets.vqa import normalised
+from smtvqa.datasets.scoring import Rule, Scores, column
 
 _USUAL_STRANGE_SHARE = 0.25
 
@@ -33,19 +30,20 @@ def score(
     path, opened = Path(predictions), Source(source, InputSpec.of(columns=columns))
     listed = read_predictions(path)
     name = split or split_to_evaluate(opened)
-    questions, kind = opened.table(name)
+    questions, benchmark = opened.table(name)
     label = f"{opened.path} ({name})" if len(opened.split_names) > 1 else str(opened.path)
     if questions["answer"].null_count:
         blank = questions.filter(questions["answer"].is_null())["id"].to_pylist()
         raise InputError(f"{label} has no answer to score against for question {first_few(blank)}")
+    rule = benchmark.rule(questions)
     # `predict` answers all of a table's splits.
     if opened.is_table and len(questions) < len(listed) == len(whole := opened.all_rows()):
-        answers = _in_order(listed, path, whole, kind, str(opened.path))
+        answers = _in_order(listed, path, whole, benchmark, rule, str(opened.path))
         given = [it for it, own in zip(answers, column(whole, "split"), strict=True) if own == name]
     else:
-        given = _in_order(listed, path, questions, kind, label)
-    key = normalised if kind == VQA else RULES[kind].key
-    possible = set(map(key, rule_for(kind, questions).answers_in(questions).to_pylist()))
+        given = _in_order(listed, path, questions, benchmark, rule, label)
+    key = rule.loosest_key
+    possible = set(map(key, rule.answers_in(questions).to_pylist()))
     strange = [it for it in given if it not in (None, DECLINED) and key(str(it)) not in possible]
     if len(strange) > _USUAL_STRANGE_SHARE * len(given):
         examples = first_few([repr(it) for it in dict.fromkeys(strange)])
@@ -53,34 +51,26 @@ def score(
             f"warning: {counted(len(strange), 'answer')} would fit no question of {label}: "
             + examples
         )
-    return scores_on(opened, name, questions, kind, given)
+    return scores_on(opened, name, questions, rule, given)
 
 
 def scores_on(
-    source: Source, name: str, questions: pa.Table, kind: str, given: Sequence[str | None]
+    source: Source, name: str, questions: pa.Table, rule: Rule, given: Sequence[str | None]
 ) -> Scores:
-    rule = rule_for(kind, questions)
+    label, is_suite = str(source.path), source.benchmark.is_suite
     scores = Scores.of_answers(
-        rule,
-        questions,
-        given,
-        label=str(source.path),
-        split=name,
-        is_mean_of_sets=source.is_closure,
+        rule, questions, given, label=label, split=name, is_mean_of_sets=is_suite
     )
-    if source.is_closure and (missing := sorted(CLOSURE_TESTS.keys() - scores.sets.keys())):
-        say(f"warning: the mean leaves out {', '.join(missing)}: no <test>_{name}.json was found")
-    if name in source.files and (choices := source.files[name].choices):
-        rows = rule.scored(questions)
-        more = choice_measures(
-            questions.take(rows), [given[n] for n in rows], read_choices(choices)
-        )
-        return replace(scores, measures=scores.measures | more)
-    return scores
+    return source.benchmark.completed(scores, questions, given, source.files.get(name))
 
 
 def _in_order(
-    listed: Sequence[Prediction], path: Path, questions: pa.Table, kind: str, label: str
+    listed: Sequence[Prediction],
+    path: Path,
+    questions: pa.Table,
+    benchmark: Benchmark,
+    rule: Rule,
+    label: str,
 ) -> list[str | None]:
     if not listed or listed[0].id is None:
         if len(listed) != len(questions):
@@ -103,13 +93,13 @@ def _in_order(
         elif it.question is not None and clean_question(it.question) != texts[rows[key]]:
             problems.append(f"{path}, {it.place}: in {label}, the id {it.id} is another question's")
     keys = list(rows)
-    if missing := [keys[row][1] for row in RULES[kind].scored(questions) if keys[row] not in found]:
+    if missing := [keys[row][1] for row in rule.scored(questions) if keys[row] not in found]:
         problems.insert(
             0,
             f"{path}: no answer to {counted(len(missing), 'question')} of {label}: "
             + first_few(missing),
         )
-    if foreign and kind == GQA:  # its scorer takes the answers to all questions for the balanced
+    if foreign and benchmark.takes_other_ids:
         say(f"{path}: ignoring {len(foreign):,} ids that {label} does not have")
     elif foreign:
         problems.insert(

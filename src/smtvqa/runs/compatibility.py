@@ -80,7 +80,7 @@ class Asked:
 def asked_split(run: Run, source: Source, name: str | None, answers: Answers = "all") -> Asked:
     """Where a source has no val split, what `train` holds back from it is that."""
     memory, train, val = _Memory(run, source), split_to_train(source), split_to_validate(source)
-    parted = None if val or source.is_closure else train
+    parted = None if val or source.benchmark.is_suite else train
     if name == HELD_BACK and parted and name not in source.split_names:
         asked = memory.of(parted, answers)
         if asked.is_trained.any():

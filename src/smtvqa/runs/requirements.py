@@ -39,10 +39,6 @@ def require_needs(config: RunConfig, split: Split, to_train: bool) -> None:
         )
     if not reads_programs(config, to_train):
         return
-    if "program" not in questions.column_names:
-        raise Lacking(
-            f"{config.preset} needs programs, and {made.source} has none. Prepare it again."
-        )
     if lacking := questions.filter(questions["program"].is_null())["id"].to_pylist():
         use = "to train" if to_train else "to answer"
         which = "any question" if len(lacking) == len(split) else f"question {first_few(lacking)}"

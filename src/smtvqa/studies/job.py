@@ -200,7 +200,10 @@ class Tests:
     def _open(self, test: Test, predictor: Predictor) -> tuple[Asked, bool]:
         if test.path not in self._opened:
             source = source_for(predictor.encoder, test.path, test.inputs)
-            self._opened[test.path] = asked_split(predictor.run, source, None), source.is_closure
+            self._opened[test.path] = (
+                asked_split(predictor.run, source, None),
+                source.benchmark.is_suite,
+            )
         return self._opened[test.path]
 
 

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cache, lru_cache, partial
 from pathlib import Path, PurePosixPath
@@ -23,8 +23,8 @@ from smtvqa.core.schema import (
     Scene,
     clean_question,
 )
-from smtvqa.datasets.base import Notes, QuestionFile, converted
-from smtvqa.datasets.clevr import lacks_positions, to_scene, with_positions_in_order
+from smtvqa.datasets.base import Benchmark, Notes, QuestionFile, SplitFiles, converted
+from smtvqa.datasets.clevr import Clevr, lacks_positions, to_scene, with_positions_in_order
 from smtvqa.datasets.scoring import (
     Breakdown,
     Rule,
@@ -34,7 +34,7 @@ from smtvqa.datasets.scoring import (
     question_type,
     whole_number,
 )
-from smtvqa.datasets.tables import read_rows
+from smtvqa.datasets.tables import find_columns, read_rows
 from smtvqa.datasets.tables.columns import items_of, text_of, unprinted
 from smtvqa.datasets.tables.pictures import holds_picture, pictures_in, stored
 from smtvqa.datasets.vqa import VqaRule, agreement, normalised
@@ -45,10 +45,35 @@ _URL = re.compile(r"(https?|s3|gs|ftp)://|data:", re.IGNORECASE)
 _ANSWER_KEYS = ("answer", "text", "label", "value")  # of a record in a list of answers
 
 
-def read_table(file: QuestionFile, notes: Notes) -> Iterator[Example]:
-    convert = partial(_examples, file, cache(partial(_pictures_by_index, file)))
-    for examples in converted(rows_of(file, notes), file.path, convert, notes.problems):
-        yield from examples
+class Table(Benchmark):
+    name = "table"
+    facts: Mapping[str, pa.DataType] = {
+        "type": pa.string(),
+        "references": pa.list_(pa.string()),
+        "is_vqa": pa.bool_(),
+        "answer_type": pa.string(),
+    }
+    val_splits = evaluated_splits = ("val", "testdev")
+    is_table = True
+    where_answers_are = "If a column has them, name it with --column answer=NAME."
+
+    def of_file(self, path: Path) -> SplitFiles:
+        return SplitFiles([QuestionFile(path, self, path.stem, columns=find_columns(path, {}))])
+
+    def scenes_within(self, folder: Path, split: str) -> Path | None:
+        return Clevr().scenes_within(folder, split)
+
+    def read(self, file: QuestionFile, notes: Notes) -> Iterator[Example]:
+        convert = partial(_examples, file, cache(partial(_pictures_by_index, file)))
+        for examples in converted(rows_of(file, notes), file.path, convert, notes.problems):
+            yield from examples
+
+    def rule(self, questions: pa.Table) -> Rule:
+        """It depends on how many answers the questions have."""
+        if questions["references"].null_count == len(questions):
+            return TableRule()
+        is_vqa = pc.all(pc.or_(questions["is_vqa"], questions["answer"].is_null())).as_py()
+        return VqaTableRule() if is_vqa else SeveralAnswersRule()
 
 
 def rows_of(file: QuestionFile, notes: Notes) -> Iterator[tuple[str, Any]]:
@@ -294,6 +319,9 @@ class SeveralAnswersRule(TableRule):
 
 class VqaTableRule(VqaRule):
     """For VQA itself, saved as a table."""
+
+    def loosest_key(self, answer: str) -> str:
+        return answer_key(answer)
 
     def breakdown(self, questions: pa.Table) -> Breakdown:
         return Breakdown(column(questions, "answer_type"), {"question": column(questions, "type")})
