@@ -5,34 +5,39 @@ import shlex
 from pathlib import Path
 from typing import Annotated
 
-from typer import Option
+from typer import Argument, Option
 
 import smtvqa
 from smtvqa.cli import tables
 from smtvqa.cli.options import AsJson, AskedRun, Embeddings, Guess, Picture
+from smtvqa.core.errors import InputError
 from smtvqa.core.progress import say
 
 
 def ask(
     image: Picture,
-    question: str,
+    question: Annotated[list[str], Argument(help="One or more, each in quotes.")],
     run: AskedRun = None,
     embeddings: Embeddings = None,
     guess: Guess = False,
     as_json: AsJson = False,
 ) -> None:
-    """Answer one question about a picture."""
-    answer = smtvqa.load(run, embeddings=embeddings, guess=guess).ask(image, question)
-    for new, known in answer.read_as.items():
-        say(f"reading {new!r} as {known!r}")
-    if answer.unknown_words and answer.answer is not None:
-        say(f"warning: the run was not trained on {', '.join(map(repr, answer.unknown_words))}")
+    """Answer one question about a picture, or several."""
+    if len(question) > 1 and any(len(it.split()) == 1 and not it.endswith("?") for it in question):
+        raise InputError(f"put each question in quotes, as in {shlex.quote(' '.join(question))}")
+    answers = smtvqa.load(run, embeddings=embeddings, guess=guess).ask(image, question)
+    for answer in answers:
+        for new, known in answer.read_as.items():
+            say(f"reading {new!r} as {known!r}")
+        if answer.unknown_words and answer.answer is not None:
+            say(f"warning: the run was not trained on {', '.join(map(repr, answer.unknown_words))}")
     if as_json:
-        tables.print_json(
-            {name: value for name, value in dataclasses.asdict(answer).items() if name != "steps"}
-        )
+        shown = [
+            {k: v for k, v in dataclasses.asdict(it).items() if k != "steps"} for it in answers
+        ]
+        tables.print_json(shown if len(shown) > 1 else shown[0])
     else:
-        print(tables.answer_line(answer))
+        print(*map(tables.answer_line, answers), sep="\n")
 
 
 def explain(

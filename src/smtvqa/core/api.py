@@ -27,6 +27,8 @@ _NOUNS = {
     "Callable": "a function",
     "Image": "a PIL image",
     "ndarray": "an array",
+    "bytes": "bytes",
+    "BinaryFile": "an open binary file",
 }
 
 

@@ -1,9 +1,11 @@
 """`evaluate` and `compare`: the scores of one run or several on a source."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import InitVar, dataclass
+from functools import cached_property, partial
 from os import PathLike
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -14,7 +16,8 @@ from smtvqa.core.progress import say
 from smtvqa.data.prepared import Split
 from smtvqa.data.source import Source, SourceLike
 from smtvqa.data.spec import Features, InputSpec
-from smtvqa.datasets.scoring import Score, Scores, Spread
+from smtvqa.data.splits import Mask
+from smtvqa.datasets.scoring import Rule, Score, Scores, Spread
 from smtvqa.explain.answer import Answer
 from smtvqa.inference.forward import BATCH_SIZE
 from smtvqa.inference.predictor import Predictor, RunOrPredictor, predictor_of
@@ -34,6 +37,16 @@ class Evaluation(Scores):
     skipped: int  # left out of the total, with `skip_unusable`
     input: str
     extractor: str
+    # No field, so that results print, compare and turn into JSON by their figures alone.
+    make_rows: InitVar[Callable[[], list[dict[str, Any]]]] = list
+
+    def __post_init__(self, make_rows: Callable[[], list[dict[str, Any]]]) -> None:
+        vars(self)["make_rows"] = make_rows
+
+    @cached_property
+    def rows(self) -> list[dict[str, Any]]:
+        """A dict for each question in `total`, in the source's order."""
+        return list(vars(self)["make_rows"]())
 
     @property
     def caveats(self) -> list[str]:
@@ -111,8 +124,32 @@ def score_run(
         skipped=data.skipped,
         input=input_kind(data.provenance.extractor),
         extractor=data.provenance.extractor,
+        make_rows=partial(_rows, data.rule, data.questions, answers, asked.is_trained),
     )
     return ScoredRun(predictor, source, asked.within, data, answers, evaluation)
+
+
+def _rows(
+    rule: Rule, questions: pa.Table, answers: Sequence[Answer], is_trained: Mask
+) -> list[dict[str, Any]]:
+    scored = questions.take(places := rule.scored(questions))
+    given = [answers[it] for it in places]
+    marks = rule.marks(scored, [it.answer for it in given])
+    correct = map(bool if set(marks) <= {0, 1} else float, marks)
+    records = scored.select(["set", "id", "image", "question", "answer", "template"]).to_pylist()
+    return [
+        record
+        | answer.as_record()
+        | {"truth": record["answer"], "correct": mark, "type": kind, "on_trained_picture": trained}
+        for record, answer, mark, kind, trained in zip(
+            records,
+            given,
+            correct,
+            rule.breakdown(scored).types,
+            is_trained[places].tolist(),
+            strict=True,
+        )
+    ]
 
 
 def unseen_score(asked: Asked, given: Sequence[str | None], is_mean_of_sets: bool) -> Score | None:

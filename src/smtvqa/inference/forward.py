@@ -16,6 +16,7 @@ from smtvqa.data.dataset import EncodedSplit, PassLimit
 from smtvqa.models import Model
 
 BATCH_SIZE = 128
+_FEW_REGIONS = 256  # in one pass. To measure what they take would cost more than the pass
 Inspect = Callable[[Ints, Batch, Output], None]  # sees each pass, with the rows of its questions
 
 
@@ -45,7 +46,9 @@ def likeliest_answers(
     was_training = model.training
     model.eval()
     try:
-        limit = pass_limit(model, data, batch_size, "float32") if len(data) > 1 else PassLimit()
+        limit = PassLimit(most=batch_size)
+        if len(data) > 1 and len(data) * data.region_counts.max() > _FEW_REGIONS:
+            limit = pass_limit(model, data, batch_size, "float32")
         waiting = limit.cut(data, np.arange(len(data)))
         if is_shared:
             waiting = waiting[distributed.rank() :: distributed.world_size()]

@@ -1,11 +1,12 @@
 """A trained run, loaded: the one path from questions to their answers."""
 
+import hashlib
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from os import PathLike, fspath
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, overload
 
 from PIL import Image
 
@@ -46,6 +47,7 @@ class Predictor:
     ) -> None:
         self.run, self.encoder, self.checkpoint = encoder.run, encoder, checkpoint
         self._model = model
+        self._last_picture: tuple[object, Regions] | None = None
 
     @property
     def model(self) -> Model:
@@ -54,10 +56,21 @@ class Predictor:
             self._model = load_model(self.run, self.checkpoint).to(best_device())
         return self._model
 
+    @overload
+    def ask(self, image: Subject, question: str) -> Answer: ...  # type: ignore[overload-overlap]
+
+    @overload
+    def ask(self, image: Subject, question: Sequence[str]) -> list[Answer]: ...
+
     @public
-    def ask(self, image: Subject, question: str) -> Answer:
-        """`image` is a path, a PIL image, an array, or one of CLEVR's or GQA's scenes."""
-        return self._with_steps(*self._asked(image, question))[0]
+    def ask(self, image: Subject, question: str | Sequence[str]) -> Answer | list[Answer]:
+        """The answer to a question, or a list of the answers to several.
+
+        `image` is a path, bytes, a binary file, a PIL image, an array, or a scene.
+        """
+        if isinstance(question, str):
+            return self._with_steps(*self._asked(image, [question]))[0]
+        return self._with_steps(*self._asked(image, question)) if question else []
 
     @public
     def explain(
@@ -81,7 +94,7 @@ class Predictor:
             image = shown = load_image(image)
         else:
             raise InputError("`picture` goes with a scene. Any other image is its own picture.")
-        return self.explanation(*self._asked(image, question), shown)
+        return self.explanation(*self._asked(image, [question]), shown)
 
     def answers(
         self,
@@ -161,17 +174,34 @@ class Predictor:
             for row, it in enumerate(answers)
         ]
 
-    def _asked(self, image: Subject, question: str) -> tuple[Split, Regions]:
-        example = Example("0", "asked", "image", clean_question(question))
+    def _asked(self, image: Subject, questions: Sequence[str]) -> tuple[Split, Regions]:
+        examples = []
+        for number, question in enumerate(questions, 1):
+            try:
+                examples.append(Example(str(number), "asked", "image", clean_question(question)))
+            except InputError as error:
+                if len(questions) == 1:
+                    raise
+                raise InputError(f"question {number} of {len(questions)}: {error}") from error
         if isinstance(image, Scene | Mapping):
             identity, regions = SCENE, _true_regions(image)
         else:
-            extractor = self.encoder.extractor
-            identity, (regions,) = extractor.identity, extractor.regions([load_image(image)])
-        by_image = {example.image: regions}
+            identity, regions = self.encoder.extractor.identity, self._regions(load_image(image))
         return Split.build(
-            [example], by_image, source="what was asked", fingerprint="", extractor=identity
+            examples,
+            {"image": regions},
+            source="what was asked",
+            fingerprint="",
+            extractor=identity,
         ), regions
+
+    def _regions(self, picture: Image.Image) -> Regions:
+        """The last picture's are kept. They go by its pixels, so they are never stale."""
+        extractor, last = self.encoder.extractor, self._last_picture
+        key = extractor.identity, picture.size, hashlib.sha256(picture.tobytes()).digest()
+        if last is None or last[0] != key:
+            last = self._last_picture = key, extractor.regions([picture])[0]
+        return last[1]
 
 
 RunOrPredictor: TypeAlias = str | PathLike[str] | Predictor

@@ -103,9 +103,9 @@ def unlike_features(split: Split, vocabulary: Vocabulary) -> str | None:
         raise InputError(f"{split.provenance.extractor}: no picture has a region")
     if width != trained:
         return f"they are {width:,} wide, not {trained:,}"
-    halves = [split.pictures[n::2] for n in (0, 1) if len(split.pictures) > 1]
     if input_kind(split.provenance.extractor) != "features" or not vocabulary.feature_scale:
         return None
+    halves = [split.pictures[n::2] for n in (0, 1) if len(split.pictures) > 1]
     if not halves or not all(len(split.regions.places(it)) for it in halves):
         return None
     means_2F, spreads_2F = np.stack(

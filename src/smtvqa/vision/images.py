@@ -5,10 +5,10 @@ import re
 import struct
 import sys
 import warnings
-from io import BufferedReader
+from io import BufferedReader, BytesIO, TextIOBase
 from os import PathLike
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, Protocol, TypeAlias, runtime_checkable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,7 +18,14 @@ from torch import Tensor
 
 from smtvqa.core.errors import InputError
 
-Picture: TypeAlias = str | PathLike[str] | Image.Image | NDArray[Any]
+
+@runtime_checkable
+class BinaryFile(Protocol):
+    def read(self) -> bytes: ...
+
+
+Encoded: TypeAlias = str | PathLike[str] | bytes | bytearray | BinaryFile
+Picture: TypeAlias = Encoded | Image.Image | NDArray[Any]
 
 MOST_PIXELS = 120_000_000  # above a phone's 108 megapixels
 ENOUGH_PIXELS = 6_250_000  # more than any extractor takes. Up to four times this stays whole
@@ -36,18 +43,18 @@ _TURNS: dict[object, Image.Transpose] = {  # by EXIF orientation
 
 
 def load_image(picture: Picture, enough_pixels: int = ENOUGH_PIXELS) -> Image.Image:
-    """From a path, a PIL image, or an array of shape (H, W), (H, W, 3) or (H, W, 4).
+    """From a file or its bytes, a PIL image, or an array of shape (H, W), (H, W, 3) or (H, W, 4).
 
     Its sides are divided by the largest whole number that leaves it about `enough_pixels`.
     """
     is_path = isinstance(picture, str | PathLike)
-    name = picture if is_path else getattr(picture, "filename", "") or "the picture"
+    name = str(picture) if is_path else getattr(picture, "filename", "") or "the picture"
     try:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", module="PIL")  # of large pictures, and odd metadata
-            if isinstance(picture, str | PathLike):
+            if isinstance(picture, str | PathLike | bytes | bytearray | BinaryFile):
                 # Given a name, Pillow maps a gray TIFF into memory, and garbles a turned one.
-                with Path(picture).open("rb") as file, _open(file) as opened:
+                with _reader(picture) as file, _open(file) as opened:
                     opened.draft(None, _reduced_size(opened, enough_pixels))  # JPEG decodes small
                     return _upright_rgb(opened, enough_pixels)
             image = picture if isinstance(picture, Image.Image) else _from_array(picture)
@@ -65,6 +72,19 @@ def load_image(picture: Picture, enough_pixels: int = ENOUGH_PIXELS) -> Image.Im
     except (EOFError, OSError, RuntimeError, SyntaxError, ValueError) as error:
         cause = getattr(error, "strerror", None) or f"the picture is damaged ({str(error).strip()})"
         raise InputError(f"{name}: {cause}") from error
+
+
+def _reader(picture: Encoded) -> BufferedReader:
+    if isinstance(picture, str | PathLike):
+        return Path(picture).open("rb")
+    if isinstance(picture, BinaryFile):
+        file: Any = picture
+        if getattr(file, "closed", False) or isinstance(file, TextIOBase):
+            raise InputError("the file must be open, in the mode 'rb'")
+        if hasattr(file, "seekable") and file.seekable():
+            file.seek(0)  # as Pillow does, so that it can be asked about again
+        picture = picture.read()
+    return BufferedReader(BytesIO(picture))
 
 
 class _Jpeg(JpegImageFile):
