@@ -16,7 +16,6 @@ from smtvqa.cli.tables import print_table
 from smtvqa.data.dataset import EncodedSplit
 from smtvqa.data.source import Source
 from smtvqa.data.vocabulary import Vocabulary
-from smtvqa.models import MODELS
 from smtvqa.runs.config import RunConfig
 
 QUESTIONS, REGIONS, FEATURES = 699_989, 36, 2048
@@ -33,7 +32,7 @@ def with_paper_regions(batch):
 def flops_a_question(config, sizes, batches):
     counts = []
     for width in WIDTHS:
-        model = MODELS[config.model_name](replace(config.model, width=width), sizes).eval()
+        model = config.model_type(replace(config.model, width=width), sizes).eval()
         model.requires_grad_(False)
         with FlopCounterMode(display=False) as counter:
             for batch in batches:

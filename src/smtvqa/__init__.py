@@ -6,22 +6,36 @@ from typing import TYPE_CHECKING, Any
 from smtvqa.core.errors import InputError
 
 if TYPE_CHECKING:
+    from smtvqa.core.batch import Batch, Output, Sizes
     from smtvqa.core.distributed import distributed
+    from smtvqa.core.schema import Regions
+    from smtvqa.core.settings import Settings
     from smtvqa.data.preparation import prepare
     from smtvqa.inference.evaluation import compare, evaluate
     from smtvqa.inference.prediction import predict
     from smtvqa.inference.predictor import load
     from smtvqa.inference.submission import score
+    from smtvqa.models import Model
     from smtvqa.reports.report import report
     from smtvqa.studies.running import study
     from smtvqa.training.detector import train_detector
+    from smtvqa.training.own_loop import dataset
     from smtvqa.training.train import train
+    from smtvqa.vision.extractor import Extractor
     from smtvqa.web import serve
     from smtvqa.world.generator import generate
 
 __all__ = [
+    "Batch",
+    "Extractor",
     "InputError",
+    "Model",
+    "Output",
+    "Regions",
+    "Settings",
+    "Sizes",
     "compare",
+    "dataset",
     "distributed",
     "evaluate",
     "generate",
@@ -38,7 +52,15 @@ __all__ = [
 
 # Imported on first use, so that `--help` and `generate` do not wait for torch.
 _HOMES = {
+    "Batch": "core.batch",
+    "Extractor": "vision.extractor",
+    "Model": "models.base",
+    "Output": "core.batch",
+    "Regions": "core.schema",
+    "Settings": "core.settings",
+    "Sizes": "core.batch",
     "compare": "inference.evaluation",
+    "dataset": "training.own_loop",
     "distributed": "core.distributed",
     "evaluate": "inference.evaluation",
     "generate": "world.generator",
@@ -59,9 +81,11 @@ def __getattr__(name: str) -> Any:
         raise AttributeError(f"module 'smtvqa' has no attribute {name!r}")
     from smtvqa.core.api import public
 
-    function = public(getattr(importlib.import_module(f"smtvqa.{_HOMES[name]}"), name))
-    function.__module__ = __name__  # where pickle looks for it
-    return globals().setdefault(name, function)
+    found = getattr(importlib.import_module(f"smtvqa.{_HOMES[name]}"), name)
+    if not isinstance(found, type):
+        found = public(found)
+        found.__module__ = __name__  # where pickle looks for it
+    return globals().setdefault(name, found)
 
 
 def __dir__() -> list[str]:

@@ -11,7 +11,7 @@ import smtvqa
 from smtvqa import InputError
 from smtvqa.core.errors import unknown_name
 
-FUNCTIONS = [name for name in smtvqa.__all__ if name not in ("InputError", "distributed")]
+FUNCTIONS = [name for name in smtvqa.__all__ if name.islower() and name != "distributed"]
 
 
 @pytest.fixture(scope="module")

@@ -129,3 +129,11 @@ def test_a_log_cut_anywhere_keeps_a_true_start_and_can_be_finished(
     assert all(whole[name] == values for name, values in content(RegionLog(folder)).items())
     fill(RegionLog(folder))
     assert content(RegionLog(folder)) == whole
+
+
+def test_a_workers_error_leaves_no_worker_behind(stores, monkeypatch):
+    others = set(multiprocessing.active_children())
+    monkeypatch.setattr(Sampler, "rows", lambda *_: 1 / 0)
+    with pytest.raises(ZeroDivisionError) as held:
+        next(epoch(stores[N][0], 1, "fork"))
+    assert held.tb and set(multiprocessing.active_children()) <= others

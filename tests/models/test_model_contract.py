@@ -44,9 +44,7 @@ class Case:
             for key in config.model.names()
             if key.endswith(("layers", "modules"))
         }
-        self.config = RunConfig.from_values(
-            preset, config.model_name, config.values | small | changes
-        )
+        self.config = config.with_values(config.values | small | changes)
         torch.manual_seed(seed)
         sizes = replace(
             vocabulary.sizes, generic="generic" in name, numerals_may_name="named" in name

@@ -83,7 +83,7 @@ def weights_after(data, settings):
 
 def test_running_out_changes_no_weight_even_with_dropout(train_split, monkeypatch):
     unhindered = weights_after(train_split, {"dropout": 0.2})
-    failures = running_out(monkeypatch, SMT, lambda it, size: size > 2 and not it.bank.recompute)
+    failures = running_out(monkeypatch, SMT, lambda it, size: size > 3 and not it.bank.recompute)
     torch.testing.assert_close(
         weights_after(train_split, {"dropout": 0.2}), unhindered, rtol=0, atol=0
     )
@@ -92,7 +92,7 @@ def test_running_out_changes_no_weight_even_with_dropout(train_split, monkeypatc
 
 def test_passes_are_halved_until_they_fit(train_split, monkeypatch):
     unhindered = weights_after(train_split, {})
-    failures = running_out(monkeypatch, SMT, lambda _, size: size > 2)
+    failures = running_out(monkeypatch, SMT, lambda _, size: size > 3)
     torch.testing.assert_close(weights_after(train_split, {}), unhindered, rtol=1e-3, atol=1e-4)
     assert failures == [8, 8, 4]
 

@@ -26,7 +26,9 @@ from smtvqa.presets import DEFAULT_PRESET, all_presets
 def train(
     source: Source,
     out: Annotated[Path, Option(help="A new folder for the run.")],
-    preset: Annotated[str | None, Option(help=f"See presets. Default: {DEFAULT_PRESET}.")] = None,
+    preset: Annotated[
+        str | None, Option(help=f"See presets, or a .toml file. Default: {DEFAULT_PRESET}.")
+    ] = None,
     features: Features = None,
     scenes: Scenes = None,
     images: Images = None,
@@ -80,7 +82,7 @@ def train(
 
 
 def presets(as_json: AsJson = False) -> None:
-    """List the presets. --json adds their settings."""
+    """List the presets, with the models of installed packages. --json adds their settings."""
     if as_json:
         tables.print_json([dataclasses.asdict(preset) for preset in all_presets()])
     else:
@@ -107,7 +109,9 @@ def study(
     ] = None,
     paper: Annotated[bool, Option("--paper", help="Use the published sizes.")] = False,
     only: Annotated[list[str] | None, Option(help="Train only this row. Repeatable.")] = None,
-    preset: Annotated[str | None, Option(help="For sweep. Default: smt-small.")] = None,
+    preset: Annotated[
+        str | None, Option(help="For sweep (default: smt-small), or one more row for table1.")
+    ] = None,
     vary: Annotated[
         str | None, Option(metavar="KEY=A,B,C", help="For sweep. Default: modules=1,2,4.")
     ] = None,

@@ -26,6 +26,7 @@ _NOUNS = {
     "Mapping": "a dict",
     "Callable": "a function",
     "Image": "a PIL image",
+    "Extractor": "an Extractor (with a text `identity` and a method `regions`)",
     "ndarray": "an array",
     "bytes": "bytes",
     "BinaryFile": "an open binary file",
@@ -78,6 +79,9 @@ def _as(hint: Any, value: Any) -> Any:
     elif kind is Mapping:
         if hasattr(value, "items"):
             return {_as(parts[0], key): _as(parts[1], it) for key, it in value.items()}
+    elif kind is type:
+        if isinstance(value, type) and issubclass(value, parts[0]):
+            return value
     elif kind is bool:
         if not isinstance(value, Iterable) and value in (False, True):
             return bool(value)
@@ -100,6 +104,8 @@ def _in_words(hint: Any) -> str:
         return " or ".join(map(_in_words, parts))
     if kind is tuple:
         return f"({', '.join(map(_in_words, parts))})"
+    if kind is type:
+        return f"a subclass of smtvqa.{parts[0].__name__} (the class itself)"
     noun = _NOUNS.get(kind.__name__, f"a {kind.__name__}")
     has_items = kind in (Sequence, Mapping) and parts[-1] is not Any
     return f"{noun} (each {_in_words(parts[-1])})" if has_items else noun

@@ -151,7 +151,7 @@ class Regions:
     @classmethod
     def in_boxes(cls, features_NF: Floats, boxes_N4: Floats) -> Self:
         """Without depth, a region stands at the middle of its box's lower edge."""
-        left, _, right, bottom = boxes_N4.T
+        left, _, right, bottom = np.asarray(boxes_N4).reshape(-1, 4).T
         return cls(features_NF, boxes_N4, np.stack([left + right - 1, 1 - 2 * bottom], axis=1))
 
     @property

@@ -1,6 +1,7 @@
 """Settings are dataclass fields that state their own limits."""
 
 import dataclasses
+import math
 import tomllib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -93,8 +94,13 @@ _KINDS: dict[type, tuple[tuple[type, ...], str]] = {
 
 
 def _check(field: dataclasses.Field[Any], value: Any) -> None:
-    accepted, wanted = _KINDS[type(field.default)]
-    least, most = field.metadata.get("least", 0), field.metadata.get("most", LARGEST)
+    """A plain default gives the kind of its value and no limits. None allows any kind."""
+    if field.default is None and value is None:
+        return
+    kind = float if field.type in (float, "float") else type(field.default)
+    any_kind = ((*_KINDS,), "a number, a word, true, false or a tuple")
+    accepted, wanted = _KINDS.get(kind, any_kind)
+    least, most = field.metadata.get("least", -math.inf), field.metadata.get("most", math.inf)
     choices = field.metadata.get("choices")
     if choices:
         if type(value) in (str, bool) and value in choices:

@@ -3,6 +3,7 @@
 import math
 import signal
 import sys
+import traceback
 from collections.abc import Generator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -222,8 +223,8 @@ def batches(
     limit: PassLimit | None = None,
 ) -> Generator[list[Part], None, None]:
     """This process's parts of each step. They do not depend on the number of workers."""
-    loader = iter(
-        DataLoader(
+    try:
+        yield from DataLoader(
             _Steps(data, sampler, limit or PassLimit()),
             batch_size=None,
             sampler=steps,
@@ -233,12 +234,11 @@ def batches(
             multiprocessing_context=start_method,
             generator=torch.Generator(),  # or the loader would draw from the run's numbers
         )
-    )
-    try:
-        yield from loader
-    finally:
-        if workers:  # at exit Python would send them SIGTERM, and wait for good
-            loader._shutdown_workers()  # type: ignore[attr-defined]
+    except BaseException as error:
+        # The workers end when their iterator is dropped, and a traceback would hold on to it.
+        # At exit Python would then send them SIGTERM, and wait for good.
+        traceback.clear_frames(error.__traceback__)
+        raise
 
 
 def pinned_ahead(steps: Generator[list[Part], None, None]) -> Generator[list[Part], None, None]:

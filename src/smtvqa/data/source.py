@@ -120,7 +120,7 @@ class Source:
         """The detector that the features depend on, if any."""
         if self.is_prepared:
             return self.path / DETECTOR_FILE if (self.path / DETECTOR_FILE).is_file() else None
-        return self.inputs.extractor.detector_file if self.inputs.extractor else None
+        return getattr(self.inputs.extractor, "detector_file", None)
 
     def require_split(self, name: str) -> None:
         if name not in self.split_names:

@@ -53,9 +53,7 @@ class InputSpec:
         )
         if name is None:
             return inputs
-        if not isinstance(name, str):
-            return inputs.through(name)
-        if names_extractor(name):
+        if not isinstance(name, str) or names_extractor(name):
             return inputs.through(named_extractor(name))
         if name != SCENE and not Path(name).exists():
             raise InputError(

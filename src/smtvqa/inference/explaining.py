@@ -39,10 +39,11 @@ def steps_of(run: Run, model: Model, batch: Batch, output: Output, row: int) -> 
         return []
     shown_BLW, trace, sets_BLN = output.phrases_BLW, output.set_trace, output.sets_BLN
     decode, tokens_W = run.vocabulary.tokenizer.decode, batch.tokens_BW[row]
+    names = model.module_names or [f"module {n}" for n in range(output.module_weights_BLM.shape[2])]
     return [
         AnswerStep(
             "" if shown_BLW is None else decode(tokens_W[shown_BLW[row, step]].tolist()),
-            dict(zip(model.module_names, weights, strict=True)),
+            dict(zip(names, weights, strict=True)),
             None if trace is None else trace.moves[row][step],
             None if sets_BLN is None else sets_BLN[row, step].tolist(),
         )

@@ -86,11 +86,11 @@ _CPU_BYTES = 1 << 30  # more gains a CPU no speed, and its system kills where a 
 def pass_limit(model: Model, data: EncodedSplit, most: int, precision: str) -> PassLimit:
     """For the longest question, with any number of regions. Pairs of them make it quadratic."""
     longest = np.argmax(data.token_counts * data.phrase_counts)
-    one, two = (data.batch(np.full(count, longest)) for count in (1, 2))
-    kept = [_kept_bytes(model, one, regions, precision) for regions in _PROBED_REGIONS]
-    fixed = 2 * kept[0] - _kept_bytes(model, two, _PROBED_REGIONS[0], precision)
+    two, three = (data.batch(np.full(count, longest)) for count in (2, 3))  # batch norm fails on 1
+    kept = [_kept_bytes(model, two, regions, precision) for regions in _PROBED_REGIONS]
+    fixed = 3 * kept[0] - 2 * _kept_bytes(model, three, _PROBED_REGIONS[0], precision)
     polynomial = (
-        np.polyfit(_PROBED_REGIONS, np.subtract(kept, fixed), 2).round().clip(min=(0, 0, 1))
+        np.polyfit(_PROBED_REGIONS, np.subtract(kept, fixed) / 2, 2).round().clip(min=(0, 0, 1))
     )
     return PassLimit(tuple(polynomial.tolist()), _budget(model), most)
 

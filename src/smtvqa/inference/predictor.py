@@ -20,7 +20,7 @@ from smtvqa.core.schema import Example, Ints, Regions, Scene, clean_question
 from smtvqa.data.inputs import require_drawn_for
 from smtvqa.data.prepared import Split
 from smtvqa.data.source import Source, SourceLike
-from smtvqa.data.spec import InputSpec
+from smtvqa.data.spec import Features, InputSpec
 from smtvqa.datasets.clevr import read_scenes, to_scene
 from smtvqa.datasets.gqa import holds_graphs, to_graph
 from smtvqa.explain.answer import Answer, AnswerStep
@@ -210,12 +210,19 @@ RunOrPredictor: TypeAlias = str | PathLike[str] | Predictor
 def load(
     run: str | PathLike[str] | None = None,
     *,
+    model: type[Model] | None = None,
+    features: Features | None = None,
     embeddings: str | PathLike[str] | None = None,
     guess: bool = False,
 ) -> Predictor:
-    """A run's folder. By default, or as "clevr", the model that ships in the package."""
-    opened = Run.open(SHIPPED_RUN) if run is None else Run.named(run)
-    predictor = predictor_of(Predictor(Encoder(opened)), embeddings, guess)
+    """A run's folder. By default, or as "clevr", the model that ships in the package.
+
+    `model` and `features` are the class and the extractor of your own that it was trained with.
+    """
+    opened = Run.open(SHIPPED_RUN, model) if run is None else Run.named(run, model)
+    if (inputs := InputSpec.of(features)).identity and not inputs.extractor:
+        raise InputError("load: features must read pictures. Give others to evaluate or predict.")
+    predictor = predictor_of(Predictor(Encoder(opened, inputs.extractor)), embeddings, guess)
     require_parser(opened, parser_identity())
     _ = predictor.model
     return predictor

@@ -1,5 +1,6 @@
 """The interface between a model and the trainer."""
 
+from collections.abc import Mapping
 from enum import Enum, auto
 from typing import Any, ClassVar
 
@@ -20,7 +21,12 @@ class Need(Enum):
 
 
 class Model(nn.Module):
-    settings_type: ClassVar[type[Settings]]
+    """Built as `cls(settings, sizes)`, and its `forward` takes a Batch and returns an Output."""
+
+    settings_type: ClassVar[type[Settings]] = Settings
+    defaults: ClassVar[
+        Mapping[str, Any]
+    ] = {}  # any settings, such as learning_rate; below a preset
     cutter: ClassVar[str] = "heads"  # which of text.phrases.CUTTERS fills `Batch.phrases_BLW`
     module_names: tuple[str, ...] = ()
 
@@ -28,7 +34,7 @@ class Model(nn.Module):
     def needs(cls, settings: Any) -> set[Need]:
         return set()
 
-    def __init__(self, settings: Any, sizes: Sizes) -> None:
+    def __init__(self, settings: Any = None, sizes: Sizes | None = None) -> None:
         super().__init__()
         self.progress = 1.0  # the share of training that has passed, for a model with a schedule
         self.keeps_shapes = False  # asks it to train as `can_keep_shapes` describes
@@ -55,4 +61,4 @@ class Model(nn.Module):
             blocks.is_compiled, blocks.recompute = compile, recompute
 
     def forward(self, batch: Batch) -> Output:
-        raise NotImplementedError
+        raise InputError(f"{type(self).__name__} must define forward(self, batch)")

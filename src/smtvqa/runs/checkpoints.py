@@ -12,7 +12,7 @@ from torch import Tensor
 from smtvqa.core.errors import InputError, unknown_name
 from smtvqa.core.files import write_file
 from smtvqa.core.settings import MOST_REPEATS
-from smtvqa.models import MODELS, Model
+from smtvqa.models import Model
 from smtvqa.runs.migrations import migrated_notes
 from smtvqa.runs.run import CHECKPOINTS, METRICS, Run
 from smtvqa.runs.storage import read_tensors, write_tensors
@@ -44,7 +44,7 @@ class Restorable(Protocol):
 
 
 def new_model(run: Run) -> Model:
-    return MODELS[run.config.model_name](run.config.model, run.vocabulary.sizes)
+    return run.config.new_model(run.vocabulary.sizes)
 
 
 def load_model(run: Run, checkpoint: str = "best") -> Model:

@@ -28,6 +28,7 @@ from smtvqa.datasets.base import WHOLE_FILE
 from smtvqa.runs.encoder import Encoder
 from smtvqa.runs.migrations import unnoted_held_back, unnoted_validated
 from smtvqa.runs.run import Run
+from smtvqa.vision.choice import as_in_run
 from smtvqa.vision.extractor import SCENE, input_kind
 
 # Opens a source in the way that a run sees, and refuses features that it was not trained on.
@@ -35,6 +36,8 @@ from smtvqa.vision.extractor import SCENE, input_kind
 
 def source_for(encoder: Encoder, given: SourceLike, inputs: InputSpec) -> Source:
     run = encoder.run
+    if inputs.extractor:
+        inputs = inputs.through(as_in_run(inputs.extractor, run.extractor))
     source = Source(given, inputs, run.reading, run.vocabulary.roles)
     if source.is_prepared:  # the encoder checks each split
         return source
@@ -46,7 +49,7 @@ def source_for(encoder: Encoder, given: SourceLike, inputs: InputSpec) -> Source
                 "Name the feature files of these questions with --features."
             )
         is_seen = kind != SCENE or inputs.images or (encoder.reads_pictures and source.has_pictures)
-        source = source.through(encoder.extractor if is_seen else None)
+        source = source.through(as_in_run(encoder.extractor, run.extractor) if is_seen else None)
     encoder.require_extractor(source.inputs.identity or SCENE, str(source.path))  # before long work
     return source
 

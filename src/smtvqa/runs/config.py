@@ -1,17 +1,24 @@
 """A run's settings: a preset, then the user's overrides."""
 
 import dataclasses
+import json
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
+from os import PathLike, fspath
 from typing import Any, Self
 
+from torch import Tensor
+
+from smtvqa.core.batch import Batch, Output, Sizes
 from smtvqa.core.errors import InputError, unknown_name
 from smtvqa.core.settings import Settings, setting
-from smtvqa.models import MODELS, Need
-from smtvqa.presets import read_preset
+from smtvqa.models import MODELS, OWN_MODEL, Model, Need, model_named, name_of
+from smtvqa.presets import DEFAULT_PRESET, TABLES, Preset, our_presets, read_preset
 
 MOST_WARMUP_SHARE = 0.1
+USUAL_STEPS = 2000  # where neither a preset nor the model gives a length
 # These suit a run to its machine, and so may change when it resumes on another.
 OF_THE_MACHINE = ("accumulate", "checkpoint_seconds", "compile", "recompute", "threads", "workers")
 
@@ -75,32 +82,76 @@ class TrainSettings(Settings):
 
 @dataclass(frozen=True)
 class RunConfig:
-    preset: str
-    model_name: str
+    origin: Preset  # with its base and its model's defaults merged in
+    model_type: type[Model]
     model: Settings
     training: TrainSettings
 
     @classmethod
-    def from_preset(cls, preset: str) -> Self:
-        found = read_preset(preset)
-        return cls.from_values(preset, found.model, found.settings)
+    def from_preset(
+        cls, preset: str | PathLike[str] | None, model: type[Model] | None = None
+    ) -> Self:
+        """With `model`, that class takes the place of the preset's."""
+        if preset is None and (model is None or name_of(model) in our_presets()):
+            preset = name_of(model) if model else DEFAULT_PRESET
+        layers = [read_preset(preset)] if preset is not None else []
+        try:
+            origin, model = _merged(layers, model)
+            config = cls._of(origin, model, origin.settings)
+            for table in (origin.fine_tuning, origin.few_pictures):  # refused now, not on use
+                config.with_values(_over(origin.settings, table))
+        except InputError as error:
+            where = fspath(preset) if preset is not None else getattr(model, "__name__", "")
+            raise InputError(f"{where}: {error}") from error
+        return config
 
     @classmethod
-    def from_values(cls, preset: str, model_name: str, values: Mapping[str, Any]) -> Self:
-        if model_name not in MODELS:
-            raise InputError(unknown_name("model", model_name, MODELS))
-        settings_type = MODELS[model_name].settings_type
-        known = [*settings_type.names(), *TrainSettings.names()]
+    def stored(cls, about: Mapping[str, Any], model: type[Model] | None = None) -> Self:
+        """From `about`. It opens no file that a run names."""
+        name, model_name = about["preset"], about["model"]
+        if "own_preset" in about:
+            tables: dict[str, Any] = {key: {**about["own_preset"][key]} for key in TABLES}
+            origin = Preset(name, **tables)
+        else:
+            origin = our_presets().get(name, Preset(name))
+        origin = dataclasses.replace(origin, model=model_name)
+        return cls._of(origin, model_named(model_name, model), about["settings"])
+
+    @classmethod
+    def _of(cls, origin: Preset, model: type[Model], values: Mapping[str, Any]) -> Self:
+        known = [*_setting_names(model), *TrainSettings.names()]
         for name in values:
             if name not in known:
-                raise InputError(f"{preset}: {unknown_name('setting', name, known)}")
+                raise InputError(unknown_name("setting", name, known))
         return cls(
-            preset, model_name, settings_type.pick_from(values), TrainSettings.pick_from(values)
+            origin, model, model.settings_type.pick_from(values), TrainSettings.pick_from(values)
         )
 
     @property
+    def about(self) -> dict[str, Any]:
+        """Its part of run.json. A preset that is not ours is copied in, for it may not last."""
+        about = {"preset": self.preset, "model": self.model_name, "settings": self.values}
+        if self.preset not in our_presets():
+            about["own_preset"] = {key: getattr(self.origin, key) for key in TABLES}
+        return json.loads(json.dumps(about, default=lambda it: it.tolist()))  # as it is read back
+
+    @property
+    def preset(self) -> str:
+        return self.origin.name
+
+    @property
+    def model_name(self) -> str:
+        return self.origin.model
+
+    @property
     def needs(self) -> set[Need]:
-        return MODELS[self.model_name].needs(self.model)
+        return self.model_type.needs(self.model)
+
+    def new_model(self, sizes: Sizes) -> Model:
+        model = self.model_type(self.model, sizes)
+        if self.model_name not in MODELS:  # ours are held to it by their tests
+            model.register_forward_hook(partial(_require_output, sizes.answers))
+        return model
 
     @property
     def values(self) -> dict[str, Any]:
@@ -111,13 +162,80 @@ class RunConfig:
         """Those that bear on the result."""
         return {name: value for name, value in self.values.items() if name not in OF_THE_MACHINE}
 
+    def with_values(self, values: Mapping[str, Any]) -> Self:
+        return self._of(self.origin, self.model_type, values)
+
     def overridden(self, overrides: Mapping[str, Any]) -> Self:
-        # A length in either unit replaces the preset's.
-        length = {"steps": 0, "epochs": 0.0} if overrides.keys() & {"steps", "epochs"} else {}
-        config = self.from_values(
-            self.preset, self.model_name, {**self.values, **length, **overrides}
-        )
+        try:
+            config = self.with_values(_over(self.values, overrides))
+        except InputError as error:
+            raise InputError(f"{self.preset}: {error}") from error
         for name, reason in config.model.unused().items():
             if name in overrides:
                 raise InputError(f"the setting {name} would have no effect, because {reason}")
         return config
+
+
+def _over(values: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
+    """A length in either unit replaces the earlier one."""
+    length = ("steps", "epochs") if changes.keys() & {"steps", "epochs"} else ()
+    return {name: it for name, it in values.items() if name not in length} | dict(changes)
+
+
+def _merged(layers: list[Preset], given: type[Model] | None) -> tuple[Preset, type[Model]]:
+    """The model's defaults, then the preset's base, then the preset."""
+    for top in layers[:1]:
+        if base := top.base or (None if top.model or given else DEFAULT_PRESET):
+            layers = [read_preset(base), top]
+    model = given or model_named(layers[-1].model or layers[0].model)
+    model_name = name_of(model) if given else layers[-1].model or layers[0].model
+    names = [it.name for it in layers[-1:]]
+    if not layers or (given and model_name != layers[-1].model):
+        short = model_name.removeprefix(OWN_MODEL)
+        names.insert(0, model_name if short in (*our_presets(), *MODELS) else short)
+
+    _setting_names(model)
+    tables: dict[str, Any] = {key: {} for key in TABLES}
+    tables["settings"] = _over({"steps": USUAL_STEPS}, Preset.of_model("", model).settings)
+    for layer in layers:
+        # Of another model's preset only the training applies: its `width` is not this one's.
+        theirs = model_named(layer.model).settings_type if layer.model else Settings
+        foreign = () if issubclass(model.settings_type, theirs) else theirs.names()
+        for key in TABLES:
+            own = {name: it for name, it in getattr(layer, key).items() if name not in foreign}
+            tables[key] = _over(tables[key], own)
+    return Preset("+".join(names), model_name, **tables), model
+
+
+# What a model from outside must keep to, said before any training.
+
+
+def _setting_names(model: type[Model]) -> list[str]:
+    kind = model.settings_type
+    if not (isinstance(kind, type) and issubclass(kind, Settings)):
+        raise InputError("settings_type must be a subclass of smtvqa.Settings")
+    if kind.__annotations__ and "__dataclass_fields__" not in vars(kind):
+        raise InputError(f"put @dataclass(frozen=True) above the class {kind.__name__}")
+    for field in dataclasses.fields(kind):
+        if field.name in TrainSettings.names():
+            raise InputError(
+                f"{kind.__name__}.{field.name} is also a setting of training. Rename it, or give "
+                f"training's its value in {model.__name__}.defaults."
+            )
+        if field.default is dataclasses.MISSING:
+            raise InputError(f"{kind.__name__}.{field.name} needs a plain default, such as 1 or ()")
+    return kind.names()
+
+
+def _require_output(answers: int, model: Model, inputs: tuple[Batch, ...], output: object) -> None:
+    name = f"{type(model).__name__}.forward"
+    if not (isinstance(output, Output) and isinstance(output.logits_BA, Tensor)):
+        raise InputError(f"{name} must return smtvqa.Output(logits), not {type(output).__name__}")
+    shape = tuple(output.logits_BA.shape)
+    if shape != (wanted := (len(inputs[0].tokens_BW) if inputs else shape[0], answers)):
+        raise InputError(f"{name} gave logits of shape {shape}, not (batch, answers) = {wanted}")
+    for key, loss in output.losses.items():
+        if key == "answer" or not isinstance(loss, Tensor) or loss.dim():
+            raise InputError(
+                f"{name}: the loss {key!r} must be a tensor of one number, and not be named answer"
+            )

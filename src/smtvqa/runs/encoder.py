@@ -13,7 +13,6 @@ from smtvqa.core.schema import ATTRIBUTES
 from smtvqa.core.trust import require_trusted
 from smtvqa.data.dataset import EncodedSplit
 from smtvqa.data.prepared import Split
-from smtvqa.models import MODELS
 from smtvqa.runs.requirements import (
     reads_programs,
     require_like_features,
@@ -22,7 +21,7 @@ from smtvqa.runs.requirements import (
 )
 from smtvqa.runs.run import Run
 from smtvqa.text.neighbours import NEARLY_THE_SAME, RELATED, Neighbours
-from smtvqa.vision.choice import stored_extractor
+from smtvqa.vision.choice import as_in_run, stored_extractor
 from smtvqa.vision.detector.model import DetectorExtractor
 from smtvqa.vision.extractor import (
     CLEVR,
@@ -39,8 +38,13 @@ from smtvqa.vision.extractor import (
 class Encoder:
     """The extractor and the embeddings are loaded when they are first needed."""
 
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: Run, given: Extractor | None = None) -> None:
+        """A `given` extractor takes the place of the one that the run names."""
         self.run = run
+        if given:
+            given = as_in_run(given, run.extractor)
+            self.require_extractor(given.identity, "the given extractor")
+            vars(self)["extractor"] = given
 
     def overridden(self, settings: Mapping[str, Any]) -> Self:
         """Nothing is stored, and an extractor that is loaded is shared."""
@@ -109,5 +113,5 @@ class Encoder:
         config = self.run.config
         self.require_fit(split)
         require_needs(config, split, to_train)
-        cutter = MODELS[config.model_name].cutter
+        cutter = config.model_type.cutter
         return EncodedSplit(split, self.run.vocabulary, cutter, reads_programs(config, to_train))

@@ -18,6 +18,7 @@ from smtvqa.core.trust import require_own_files
 from smtvqa.data.spec import Reading
 from smtvqa.data.splits import INHERITED_FILE, OWN_FILE, SEEN_FILES, VALIDATION_FILE, TrainedOn
 from smtvqa.data.vocabulary import VOCABULARY_FILES, Vocabulary
+from smtvqa.models import Model
 from smtvqa.runs.config import RunConfig
 from smtvqa.runs.migrations import RUN_FORMAT, migrated_about, migrated_vocabulary
 from smtvqa.runs.storage import LOCK
@@ -56,9 +57,7 @@ class Run:
         self.vocabulary.save(folder)
         about = {
             "format": RUN_FORMAT,
-            "preset": self.config.preset,
-            "model": self.config.model_name,
-            "settings": self.config.values,
+            **self.config.about,
             "parser": self.parser,
             "extractor": self.extractor,
             "data": self.data,
@@ -69,7 +68,7 @@ class Run:
         write_json(folder / ABOUT, about)
 
     @classmethod
-    def open(cls, folder: str | PathLike[str]) -> Self:
+    def open(cls, folder: str | PathLike[str], model: type[Model] | None = None) -> Self:
         folder = Path(folder)
         path = folder / ABOUT
         if folder != SHIPPED_RUN:  # some installers link a package's files
@@ -79,7 +78,7 @@ class Run:
         about = read_json(path)
         try:
             about = migrated_about(about)
-            config = RunConfig.from_values(about["preset"], about["model"], about["settings"])
+            config = RunConfig.stored(about, model)
             keys = ("source", "fingerprint", "questions")
             data = {name: {k: about["data"][name][k] for k in keys} for name in ("train", "val")}
             texts = [about["preset"], about["parser"], about["extractor"]]
@@ -96,14 +95,14 @@ class Run:
         return cls(folder, config, vocabulary, *identity, reading, about["format"])
 
     @classmethod
-    def named(cls, name: str | PathLike[str]) -> Self:
+    def named(cls, name: str | PathLike[str], model: type[Model] | None = None) -> Self:
         """A folder, or the word `clevr` for the run that ships in the package."""
         if Path(name) != Path(CLEVR):
-            return cls.open(name)
+            return cls.open(name, model)
         if Path(CLEVR, ABOUT).is_file():
             say(f"using the run in the folder ./{CLEVR}, not the shipped model of that name")
-            return cls.open(name)
-        return cls.open(SHIPPED_RUN)
+            return cls.open(name, model)
+        return cls.open(SHIPPED_RUN, model)
 
     @property
     def name(self) -> str:

@@ -20,7 +20,8 @@ from smtvqa.core.files import remove_partial_files, write_file
 
 
 def write_tensors(path: Path, tensors: Mapping[str, Tensor], notes: Mapping[str, Any]) -> None:
-    packed = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
+    # Copies, for safetensors refuses weights that are tied.
+    packed = {name: it.detach().to("cpu", copy=True).contiguous() for name, it in tensors.items()}
     write_file(path, safetensors.torch.save(packed, {"notes": json.dumps(notes)}))
 
 

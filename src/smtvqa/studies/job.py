@@ -75,7 +75,7 @@ def carry_out(plan: Plan, row: Row, seed: int) -> None:
         path,
         {
             "seed": seed,
-            "preset": row.preset,
+            "preset": run.config.preset,
             "settings": run.config.values,
             "weights": sum(it.numel() for it in model.parameters()),
             "steps": done.steps,

@@ -10,6 +10,7 @@ from smtvqa.core.errors import InputError, unknown_name
 from smtvqa.core.files import read_json, require_unused, short_hash, write_json
 from smtvqa.core.schema import CLOSURE_TESTS
 from smtvqa.data.spec import InputSpec
+from smtvqa.presets import our_presets
 from smtvqa.runs.config import RunConfig
 
 STUDIES = ("table1", "table2", "table3", "figure4", "sweep")
@@ -37,12 +38,12 @@ class Row:
     @property
     def folder_name(self) -> str:
         """The same for rows that train alike, in whichever study."""
-        values, usual = self.config.decisive_values, RunConfig.from_preset(self.preset).values
-        changed = sorted((name, value) for name, value in values.items() if value != usual[name])
+        values, usual = self.config.decisive_values, RunConfig.from_preset(self.preset)
+        changed = sorted((name, it) for name, it in values.items() if it != usual.values[name])
         readable = re.sub(
-            r"[^\w.-]+", "-", " ".join([self.preset, *(f"{k} {v}" for k, v in changed)])
+            r"[^\w.-]+", "-", " ".join([usual.preset, *(f"{k} {v}" for k, v in changed)])
         )
-        return f"{readable[:60].lower()}-{short_hash(changed)[:6]}" if changed else self.preset
+        return f"{readable[:60].lower()}-{short_hash(changed)[:6]}" if changed else usual.preset
 
 
 def _overall(source: str, clevr: str = "", closure: str = "") -> dict[str, str]:
@@ -145,8 +146,10 @@ def rows_of(
     """`settings` go to each row that has them, below the row's own."""
     if study not in STUDIES:
         raise InputError(unknown_name("study", study, STUDIES))
-    if study != "sweep" and (preset or vary):
-        raise InputError("--preset and --vary are for the study sweep")
+    if study != "sweep" and vary:
+        raise InputError("--vary and its values are for the study sweep")
+    if preset and study not in ("sweep", "table1"):
+        raise InputError("--preset is for the studies sweep and table1")
     key, values = vary or DEFAULT_SWEEP
     if not values or key in ("seed", "steps", "epochs"):
         raise InputError(
@@ -155,6 +158,12 @@ def rows_of(
     rows = _FIXED.get(study) or [
         Row(f"{key}={it}", preset or "smt-small", {key: it}) for it in values
     ]
+    if preset and not vary:
+        own = RunConfig.from_preset(preset)
+        if study == "table1" and all(row.preset != preset for row in rows):
+            rows = [*rows, Row(own.preset, preset)]
+        elif study == "sweep" and key not in own.values:
+            rows = [Row(own.preset, preset)]
     if paper:
         rows = [replace(row, preset=_at_paper_size(row.preset)) for row in rows]
     usable = [row.config.values.keys() - row.config.model.unused().keys() for row in rows]
@@ -183,6 +192,7 @@ def chosen(rows: Sequence[Row], only: Sequence[str]) -> list[Row]:
 
 def _at_paper_size(preset: str) -> str:
     has_one_size = preset in ("question-only", "smt-sets") or preset.endswith("-paper")
+    has_one_size |= preset not in our_presets()
     return (
         preset if has_one_size else f"{preset.removesuffix('-small').removesuffix('-tiny')}-paper"
     )

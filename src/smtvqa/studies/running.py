@@ -24,7 +24,6 @@ from smtvqa.data.splits import (
     split_to_validate,
     training_splits,
 )
-from smtvqa.presets import read_preset
 from smtvqa.runs.migrations import migrated_settings
 from smtvqa.runs.requirements import Lacking, require_needs
 from smtvqa.runs.storage import deferred_interrupts, sole_writer
@@ -48,13 +47,14 @@ def study(
     steps: int | None = None,
     paper: bool = False,
     only: Sequence[str] = (),
-    preset: str | None = None,
+    preset: str | PathLike[str] | None = None,
     vary: tuple[str, Sequence[Any]] | None = None,
     settings: Mapping[str, Any] | None = None,
     jobs: int | None = None,
 ) -> Path:
     """Returns the Markdown table. Run again, it resumes stopped runs and skips finished ones."""
     _require_sense(seeds, minutes, steps, jobs, settings or {})
+    preset = fspath(preset) if preset else None
     rows = rows_of(name, paper=paper, settings=settings or {}, preset=preset, vary=vary)
     to_train = chosen(rows, only)
     if name == "figure4" and not tests:
@@ -163,11 +163,11 @@ def _require_same_presets(plan: Plan, rows: Sequence[Row]) -> None:
         now = row.config
         for result in plan.results(row):
             stored = migrated_settings(now.model_name, result["settings"])
-            before = now.from_values(row.preset, now.model_name, stored).decisive_values
+            before = now.with_values(stored).decisive_values
             changed = [
                 key
                 for key, it in now.decisive_values.items()
-                if key not in ("seed", "steps", "epochs", *read_preset(row.preset).few_pictures)
+                if key not in ("seed", "steps", "epochs", *now.origin.few_pictures)
                 and before[key] != it
             ]
             if changed:

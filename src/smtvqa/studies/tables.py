@@ -119,7 +119,7 @@ def _cells(row: Row, plan: Plan) -> dict[str, Cell]:
     results = plan.results(row)
     cells: dict[str, Cell] = {
         "model": row.name,
-        "preset": row.preset,
+        "preset": row.config.preset,
         "runs": len(results),
         "val": None,
     }

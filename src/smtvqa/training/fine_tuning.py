@@ -9,22 +9,18 @@ from torch import Tensor
 
 from smtvqa.core.batch import Sizes
 from smtvqa.core.errors import InputError
-from smtvqa.models import MODELS, Model
-from smtvqa.presets import read_preset
+from smtvqa.models import Model
 from smtvqa.runs.checkpoints import load_model
-from smtvqa.runs.config import OF_THE_MACHINE, RunConfig
+from smtvqa.runs.config import OF_THE_MACHINE, RunConfig, TrainSettings
 from smtvqa.runs.run import Run
 from smtvqa.text.neighbours import Neighbours
 
 
-def config_from(parent: Run, preset: str | None, overrides: Mapping[str, Any]) -> RunConfig:
-    if preset not in (None, parent.config.preset):
-        raise InputError(f"{parent.name} is a {parent.config.preset} run. Drop --preset {preset}.")
+def config_from(parent: Run, overrides: Mapping[str, Any]) -> RunConfig:
+    preset = parent.config.origin
     usual = {"seed": 0, "curriculum": (), "choose_after": 0.0}
-    of_preset = RunConfig.from_preset(parent.config.preset).values
-    usual |= {name: of_preset[name] for name in OF_THE_MACHINE}
-    usual |= read_preset(parent.config.preset).fine_tuning
-    config = parent.config.overridden(usual).overridden(overrides)
+    usual |= {it: preset.settings.get(it, getattr(TrainSettings, it)) for it in OF_THE_MACHINE}
+    config = parent.config.overridden(usual | preset.fine_tuning).overridden(overrides)
     sizes, now, before = parent.vocabulary.sizes, config.values, parent.config.values
     changed = [name for name in config.model.fixed_by_weights if now[name] != before[name]]
     if changed or _shapes(config, sizes) != _shapes(parent.config, sizes):
@@ -98,5 +94,5 @@ def _one_more(sizes: Sizes, name: str) -> Sizes:
 
 def _shapes(config: RunConfig, sizes: Sizes) -> dict[str, torch.Size]:
     with torch.device("meta"):
-        model = MODELS[config.model_name](config.model, sizes)
+        model = config.new_model(sizes)
     return {key: tensor.shape for key, tensor in model.state_dict().items()}

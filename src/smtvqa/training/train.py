@@ -30,7 +30,8 @@ from smtvqa.data.splits import (
     training_splits,
 )
 from smtvqa.data.vocabulary import Vocabulary
-from smtvqa.presets import DEFAULT_PRESET, FEW_PICTURES, read_preset
+from smtvqa.models import Model
+from smtvqa.presets import FEW_PICTURES
 from smtvqa.runs.checkpoints import require_weights_for_its_size
 from smtvqa.runs.compatibility import held_back_by, source_for
 from smtvqa.runs.config import RunConfig
@@ -57,7 +58,8 @@ def train(
     source: SourceLike,
     out: str | PathLike[str],
     *,
-    preset: str | None = None,
+    preset: str | PathLike[str] | None = None,
+    model: type[Model] | None = None,
     features: Features | None = None,
     scenes: str | PathLike[str] | None = None,
     images: str | PathLike[str] | None = None,
@@ -77,19 +79,20 @@ def train(
     """Train a model into the new folder `out`, or with `resume` continue the run that is there.
 
     With `from_run` it starts from that run's weights, and learns new words and answers.
+    `preset` may be a .toml file. `model` is your own class, which resuming and `from_run` need too.
     """
     out = Path(out)
     if tensorboard:
         require_tensorboard()
     overrides = _overrides(settings or {}, seed=seed, steps=steps, embeddings=embeddings)
     with distributed.main_first():
-        stored = Run.open(out) if resume else None
+        stored = Run.open(out, model) if resume else None
         if stored is None:
             require_unused(out, "Choose another folder, or continue its run with --resume.")
-        parent = Run.named(from_run) if from_run else None
+        parent = Run.named(from_run, model) if from_run else None
         if earlier := stored or parent:
             require_weights_for_its_size(earlier, "last" if stored else "best")
-        config = _config(preset, overrides, stored, parent)
+        config = _config(preset, model, overrides, stored, parent)
 
         inputs = InputSpec.of(features, scenes, images, columns, skip_unusable)
         inputs = replace(inputs, is_resumed=resume)
@@ -157,7 +160,11 @@ def _start_folder(trainer: Trainer, seen: Mapping[str, TrainedOn], detector: Pat
 
 
 def _config(
-    preset: str | None, overrides: Mapping[str, Any], stored: Run | None, parent: Run | None
+    preset: str | PathLike[str] | None,
+    model: type[Model] | None,
+    overrides: Mapping[str, Any],
+    stored: Run | None,
+    parent: Run | None,
 ) -> RunConfig:
     if (
         stored
@@ -165,16 +172,16 @@ def _config(
         and (stored.started_from or {}).get("weights") != _origin(parent)["weights"]
     ):
         raise InputError(f"cannot resume {stored.folder}: it did not start from {parent.name}")
-    if stored and preset in (None, stored.config.preset):
-        config = stored.config.overridden(overrides)
-    elif parent:
-        config = config_from(parent, preset, overrides)
-    else:
-        config = RunConfig.from_preset(preset or DEFAULT_PRESET).overridden(overrides)
+    if (earlier := stored or parent) and preset is not None:
+        _require_same_preset(earlier, RunConfig.from_preset(preset, model), bool(stored))
     if stored:
+        config = stored.config.overridden(overrides)
         _require_same_config(stored, config)
+    elif parent:
+        config = config_from(parent, overrides)
+    else:
+        config = RunConfig.from_preset(preset, model).overridden(overrides)
     if config.training.embeddings:  # a wrong name is refused before any long work
-        earlier = stored or parent
         _ = (
             Encoder(replace(earlier, config=config)).neighbours
             if earlier
@@ -185,7 +192,7 @@ def _config(
 
 def _for_few_pictures(config: RunConfig, train: Split) -> RunConfig:
     are_few = is_generic(train.provenance.extractor) and len(train.pictures) < FEW_PICTURES
-    return config.overridden(read_preset(config.preset).few_pictures) if are_few else config
+    return config.overridden(config.origin.few_pictures) if are_few else config
 
 
 def _new_run(
@@ -249,11 +256,25 @@ def _identity(split: Split) -> dict[str, Any]:
     return {"source": made.source, "fingerprint": made.fingerprint, "questions": len(split)}
 
 
+def _require_same_preset(earlier: Run, asked: RunConfig, is_resumed: bool) -> None:
+    before, now = earlier.config.about, asked.about
+    if before["preset"] != now["preset"]:
+        raise InputError(
+            f"cannot resume {earlier.folder} with other settings: preset was {before['preset']} "
+            f"and is now {asked.preset}"
+            if is_resumed
+            else f"{earlier.name} is a {before['preset']} run. Drop --preset {asked.preset}."
+        )
+    if any(before.get(key) != now.get(key) for key in ("model", "own_preset")):
+        raise InputError(
+            f"{asked.preset} has changed since {earlier.name} was trained. Drop --preset, for the "
+            "run has its own copy."
+        )
+
+
 def _require_same_config(stored: Run, asked: RunConfig) -> None:
-    before = {"preset": stored.config.preset, **stored.config.decisive_values}
-    now = {"preset": asked.preset, **asked.decisive_values}
-    names = ["preset"] if before["preset"] != now["preset"] else list(before)
-    changes = [f"{n} was {before[n]} and is now {now[n]}" for n in names if before[n] != now[n]]
+    before, now = stored.config.decisive_values, asked.decisive_values
+    changes = [f"{n} was {before[n]} and is now {now[n]}" for n in before if before[n] != now[n]]
     if changes:
         raise InputError(f"cannot resume {stored.folder} with other settings: {'; '.join(changes)}")
 

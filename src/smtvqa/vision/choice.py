@@ -1,4 +1,4 @@
-"""From the text of `--features`, or from a stored identity, to an extractor."""
+"""From `features`, as text or as an object, or from a stored identity, to an extractor."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -11,8 +11,9 @@ from smtvqa.core.errors import InputError
 from smtvqa.core.hub import HF_PREFIX
 from smtvqa.core.trust import require_trusted, trust
 from smtvqa.vision.detector.model import DetectorExtractor
-from smtvqa.vision.extractor import CLEVR, DETECTOR_FILE, SHIPPED_RUN, Extractor, digest
+from smtvqa.vision.extractor import CLEVR, DETECTOR_FILE, OWN_PREFIX, SHIPPED_RUN, Extractor, digest
 from smtvqa.vision.images import load_image, resized
+from smtvqa.vision.own import OwnExtractor
 from smtvqa.vision.pretrained import Options, PretrainedExtractor
 
 FOR_ANY_PICTURES = "hf:facebook/dinov2-small"
@@ -23,13 +24,24 @@ def names_extractor(features: str) -> bool:
     return features == CLEVR or features.startswith(HF_PREFIX) or features.endswith(".safetensors")
 
 
-def named_extractor(features: str) -> Extractor:
+def named_extractor(features: str | Extractor) -> Extractor:
+    if isinstance(features, DetectorExtractor | PretrainedExtractor):
+        return features
+    if not isinstance(features, str):
+        return OwnExtractor(features.given if isinstance(features, OwnExtractor) else features)
     if not features.startswith(HF_PREFIX):
         return _detector(features)
     options = Options.parse(features)
     if Path(options.model).is_dir():
         trust(options.model)
     return PretrainedExtractor(options, _detector(options.boxes) if options.boxes else None)
+
+
+def as_in_run(extractor: Extractor, identity: str) -> Extractor:
+    """A user's own is tried anew, for it may have been changed since it was handed in."""
+    if isinstance(extractor, OwnExtractor):
+        return OwnExtractor(extractor.given, identity)
+    return extractor
 
 
 def fitting_extractor(pictures: Sequence[Path]) -> tuple[Extractor, str]:
@@ -47,6 +59,12 @@ def fitting_extractor(pictures: Sequence[Path]) -> tuple[Extractor, str]:
 def stored_extractor(identity: str, folder: Path) -> Extractor:
     """The extractor of the run in `folder`, which holds its detector if it has one."""
     name = identity.rpartition("#")[0]
+    if name.startswith(OWN_PREFIX):
+        raise InputError(
+            f"{folder} was trained with the Extractor {name.removeprefix(OWN_PREFIX)!r}, whose "
+            "code no run holds. In Python, give that object as features=. The command line can "
+            "use data that smtvqa.prepare(..., features=, out=) wrote with it."
+        )
     extractor: Extractor
     if name.startswith(HF_PREFIX):
         options = Options.parse(name)

@@ -29,16 +29,18 @@ if TYPE_CHECKING:
     from PIL import Image
 
 
-SCENE, CLEVR, FILE_PREFIX = "scene", "clevr", "file:"
+SCENE, CLEVR, FILE_PREFIX, OWN_PREFIX = "scene", "clevr", "file:", "own:"
 DETECTOR_FILE = "detector.safetensors"  # in a run or in prepared data, so that it travels along
 SHIPPED_RUN = Path(__file__).parents[1] / "shipped" / CLEVR
 DIGEST_LETTERS = 12
 
 
 @runtime_checkable
+@runtime_checkable
 class Extractor(Protocol):
+    """From RGB pictures to their regions. Its `identity` keys the cache, and runs store it."""
+
     identity: str
-    detector_file: Path | None
 
     def regions(self, images: Sequence["Image.Image"]) -> list[Regions]: ...
 
@@ -56,7 +58,7 @@ def digest(identity: str) -> str:
 
 def is_generic(identity: str) -> bool:
     """Whether the features are a network's activations, where others are named attributes."""
-    return identity.startswith((HF_PREFIX, FILE_PREFIX))
+    return identity.startswith((HF_PREFIX, FILE_PREFIX, OWN_PREFIX))
 
 
 # `--features scene`: each object's true attributes and position, in place of a detector.
