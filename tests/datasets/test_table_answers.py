@@ -19,15 +19,20 @@ from smtvqa.text.parser import foreign_places
 from tests.support.own_data import colour_rows, table
 
 ANSWERS = [
-    ["3", "three", "Three.", "3.", "3.0", "THREE!"],
+    ["3", "three", "Three.", "3.", "3.0", "3.00", "THREE!", "\uff13"],
     ["0", "zero"],
     ["21", "twenty-one", "Twenty one"],
     ["100", "a hundred", "one hundred", "hundred"],
     ["105", "one hundred and five"],
-    ["1250", "1,250", "one thousand two hundred fifty", "twelve hundred and fifty"],
+    ["1250", "1,250", "1,250.00", "one thousand two hundred fifty", "twelve hundred and fifty"],
     ["2 dogs", "Two  dogs."],
-    ["yes", "Yes.", "yes!"],
-    *([it] for it in ["007", "7", "None", "NA", "C++", "C#", "C", "3.5", "35", "-3", "3%"]),
+    ["yes", "Yes.", "yes!", "TRUE", "True", '"yes"', "\u201cYes.\u201d", "\uff59\uff45\uff53"],
+    ["no", "false", "'No'."],
+    ["2.5", "2.50"],
+    ["-3", "-3.0", "\u22123"],
+    ["men's", "men\u2019s"],
+    *([it] for it in ["2.05", "30", "22", "2²", "1.2.1", "1.2.10", '5"', "true north"]),
+    *([it] for it in ["007", "7", "None", "NA", "C++", "C#", "C", "3.5", "35", "3%"]),
     *([it] for it in [".5", "5", "?", "!", "often", "1 2", "12", "1,2", "few hundred"]),
 ]
 
@@ -74,6 +79,17 @@ def test_a_run_that_has_a_count_as_a_word_keeps_it_until_it_is_fine_tuned(train,
     assert Run.open(tuned).vocabulary.sizes.numerals == (2,)
 
 
+@pytest.mark.parametrize(
+    ("cells", "answers"),
+    [(["TRUE", "FALSE"], ["FALSE", "TRUE"]), (["TRUE", "yes", "False", "no"], ["no", "yes"])],
+)
+def test_true_is_yes_and_keeps_its_spelling_where_it_has_no_other(train, tmp_path, cells, answers):
+    run = train(counting(tmp_path, "q.csv", cells))
+    assert run.vocabulary.answers == answers
+    other = counting(tmp_path, "other.csv", ["yes", "no"])
+    assert smtvqa.evaluate(run.folder, other, split="all").coverage == 100
+
+
 def scored(tmp_path, rows, answers):
     asked = {"image": "a.png", "question": "Why?"}
     pq.write_table(pa.Table.from_pylist([asked | it for it in rows]), tmp_path / "q.parquet")
@@ -97,6 +113,26 @@ def scored(tmp_path, rows, answers):
 )
 def test_several_answers_have_the_marks_worked_by_hand(tmp_path, references, answer, percent):
     assert scored(tmp_path, [{"answers": references}], [answer]).accuracy == percent
+
+
+@pytest.mark.parametrize(
+    ("answer", "answers", "percent"),
+    [
+        ("red", ["red"] * 7 + ["pink"] * 3, 90),
+        ("blue", ["red"] * 7 + ["pink"] * 3, 0),
+        ("red", ["red", "pink", *"abcdefgh"], 0),
+        ("red", ["red", "pink"], 0),
+    ],
+)
+def test_ten_answers_count_beside_the_commonest(tmp_path, answer, answers, percent):
+    assert scored(tmp_path, [{"answer": answer, "answers": answers}], ["pink"]).accuracy == percent
+
+
+def test_a_group_is_one_in_any_spelling(tmp_path):
+    rows = [{"answer": "a", "type": it, "set": it} for it in ("Café", "cafe\u0301.", "Tea")]
+    result = scored(tmp_path, rows, ["a", "b", "a"])
+    for groups in (result.types, result.sets):
+        assert {name: it.accuracy for name, it in groups.items()} == {"Café": 50, "Tea": 100}
 
 
 def test_vqa_as_a_table_keeps_its_official_rule(tmp_path):

@@ -79,6 +79,12 @@ def test_a_list_is_read_back_however_it_was_printed(items, printer):
         ({"answer": ["a", "b"], "answer_id": [1, 2]}, "a", ["a", "b"]),
         ("{'a': 0.3, 'b': 1}", "b", None),
         ("[7]", "7", None),
+        ("(3,)", "3", None),
+        ("(2, 2, 3)", "2", ["2", "2", "3"]),
+        ([2, 3], "2", ["2", "3"]),
+        ('["2", "5"]', "2", ["2", "5"]),
+        (" ['a', 'b']", "a", ["a", "b"]),
+        ("(10, 20, 110, 140)", "(10, 20, 110, 140)", None),
         ("[]", None, None),
         *((it, it, None) for it in ("[unclear]", "(3, 4)", "(a) cat", "[1] and [2]", "a, b")),
     ],
@@ -88,6 +94,34 @@ def test_a_list_of_answers_is_never_one_text(tmp_path, cell, answer, references)
     path = as_json(tmp_path / "q.json", [{"image": "a", "question": "Why?", "answers": cell}])
     (example,) = read_questions(path)
     assert (example.answer, example.facts["references"]) == (answer, references)
+
+
+@pytest.mark.parametrize(
+    "cell",
+    [
+        *("[10, 20, 110, 140]", [0, 0, 64, 64], [0.1, 0.2, 0.5, 0.9], "[120 45]"),
+        *({"x": 3, "y": 7}, "{'x': 0.3, 'y': 0.7}", {"total": 12, "tax": 2}),
+    ],
+    ids=str,
+)
+def test_coordinates_are_not_taken_for_several_answers(tmp_path, cell):
+    path = as_json(tmp_path / "q.json", [{"image": "a", "question": "Where?", "answer": cell}])
+    with pytest.raises(InputError, match=r"row 1: the answer .* (a box or a point|a record of)"):
+        read_questions(path)
+
+
+def test_the_column_tells_what_a_list_of_numbers_is(tmp_path):
+    def read(*cells):
+        return triples(table(tmp_path / "q.csv", [["a", "Why?", it] for it in cells]))[0][2]
+
+    assert read("[4, 6, 9]", "[2, 2, 2]", "[3, 3, 5]") == "4"
+    assert read("(9, 9, 0)", "(4, 6, 9)", "(1, 7, 5)") == "(9, 9, 0)"
+
+
+def test_a_letter_stands_for_the_text_of_its_option(tmp_path):
+    rows = [["a", "Which?", "B", "red", "blue", ""], ["a", "Which letter?", "C", "", "", ""]]
+    path = table(tmp_path / "q.csv", rows, [*HEADER, "A", "B", "C"])
+    assert [it[2] for it in triples(path)] == ["blue", "C"]
 
 
 def test_a_list_of_one_picture_is_that_picture(tmp_path):

@@ -116,6 +116,7 @@ def test_cvats_bookkeeping_is_no_class(tmp_path):
     content = labelled_folder(tmp_path, 3)
     for n, it in enumerate(content["annotations"]):
         notes = {"track_id": n, "keyframe": n < 2, "occluded": n == 1, "outside": n == 5}
+        notes |= {"group_id": n, "generated": n == 2, "score": 1, "pose": "Unspecified"}
         it["attributes"] |= notes | {"rotation": 0, "ripe": n > 2}
     labelled = read_coco(written(tmp_path, content))
     assert list(samples.attributes_in(labelled)) == ["category", "colour", "ripe"]

@@ -23,7 +23,7 @@ from smtvqa.world.programs import spelt
 
 _TEXT, _TEXTS = pa.string(), pa.list_(pa.string())
 PARSE_COLUMNS = pa.schema({"words": _TEXTS, "tags": _TEXTS, "heads": pa.list_(pa.int16())})
-_CACHE_FORMAT = 4
+_CACHE_FORMAT = 5
 _QUESTIONS_PER_CHUNK, _QUESTIONS_TO_TELL_LANGUAGE = 20_000, 500
 
 

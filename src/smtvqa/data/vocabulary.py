@@ -166,4 +166,5 @@ def _spelling(key: str, spellings: Sequence[str]) -> str:
     """A whole number is in digits. Any other answer keeps its spelling, unless it has several."""
     if key.isdecimal():
         return key
-    return spellings[0] if len(spellings) == 1 else min(map(plain_spelling, spellings))
+    plain = set(map(plain_spelling, spellings))
+    return spellings[0] if len(spellings) == 1 else key if key in plain else min(plain)

@@ -16,6 +16,7 @@ CATEGORY = "category"
 # What CVAT and Pascal VOC note about a box. None of it describes the object.
 _BOOKKEEPING = frozenset(
     {"track_id", "keyframe", "occluded", "outside", "rotation", "z_order", "difficult", "truncated"}
+    | {"group_id", "generated", "score"}
 )
 
 
@@ -80,6 +81,7 @@ def _object(
         name: answer_text(it)
         for name, it in given.items()
         if isinstance(it, str | int) and it != "" and name not in _BOOKKEEPING
+        if (name, it) != ("pose", "Unspecified")
     }
     return image_id, _corners(box, images[image_id][1]), named | {CATEGORY: categories[category_id]}
 

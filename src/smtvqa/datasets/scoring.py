@@ -154,10 +154,11 @@ class Score:
 
 
 def scores_by(groups: Iterable[str | None], marks: Sequence[float]) -> dict[str, Score]:
-    members = defaultdict(list)
+    """A group that is spelt in several ways goes by the first of them."""
+    members, names = defaultdict(list), dict[str, str]()
     for group, mark in zip(groups, marks, strict=True):
         if group is not None:
-            members[group].append(mark)
+            members[names.setdefault(plain_spelling(group), group)].append(mark)
     in_order = sorted(members, key=lambda group: (len(group) if group.isdecimal() else 0, group))
     return {group: Score.of(members[group]) for group in in_order}
 
@@ -229,7 +230,13 @@ class Scores(Score):
 # When two texts in a table are one answer.
 
 _NEEDLESS_POINT = re.compile(r"^(0|[1-9][0-9]*)\.0$")
-_GROUPED_DIGITS = re.compile(r"[1-9][0-9]{0,2}(,[0-9]{3})+")
+_ENDING_ZEROS = re.compile(r"(?<![\w.])([0-9]+)(?:\.|(\.[0-9]*[1-9]))0+(?![\w.])")
+_QUOTED = re.compile(r"""(["'])((?:(?!\1).)+)\1""")
+# Curly quotes, the minus sign and full-width characters. NFKC would also make 2² into 22.
+_TO_ASCII = {0x2018: "'", 0x2019: "'", 0x201C: '"', 0x201D: '"', 0x2212: "-"}
+_TO_ASCII |= {code + 0xFEE0: chr(code) for code in range(0x21, 0x7F)}
+_TRUTHS = {"true": "yes", "false": "no"}
+_GROUPED_DIGITS = re.compile(r"-?[1-9][0-9]{0,2}(,[0-9]{3})+(\.[0-9]+)?")
 _ENDINGS = " .,;:!?\N{HORIZONTAL ELLIPSIS}\N{IDEOGRAPHIC FULL STOP}"
 _SMALL = """zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen
     fifteen sixteen seventeen eighteen nineteen"""
@@ -248,7 +255,7 @@ _MULTIPLES = {
 
 @lru_cache(1 << 18)
 def answer_key(answer: str) -> str:
-    """What the spellings of one answer share: Yes. and yes, or two, 2 and 2.0, but not 02."""
+    """What the spellings of one answer share: Yes. and TRUE, or two, 2 and 2.00, but not 02."""
     text = _BELOW_100.sub(
         lambda it: str(sum(_VALUES[word] for word in it.groups() if word)), plain_spelling(answer)
     )
@@ -256,12 +263,16 @@ def answer_key(answer: str) -> str:
         while it := multiple.search(text):
             number = size * int(it[1] or 1) + int(it[2] or 0)
             text = f"{text[: it.start()]}{number}{text[it.end() :]}"
+    text = _ENDING_ZEROS.sub(r"\1\2", _TRUTHS.get(text, text))
     return text.replace(",", "") if _GROUPED_DIGITS.fullmatch(text) else text
 
 
+@lru_cache(1 << 18)
 def plain_spelling(answer: str) -> str:
-    """In lower case, and without the marks that end a sentence."""
-    text = " ".join(unicodedata.normalize("NFC", answer).lower().split())
+    """In lower case, and without quotes around it or the marks that end a sentence."""
+    text = " ".join(unicodedata.normalize("NFC", answer).translate(_TO_ASCII).lower().split())
+    if quoted := _QUOTED.fullmatch(text.rstrip(_ENDINGS)):
+        text = quoted[2].strip() or text
     return whole_number(text.rstrip(_ENDINGS) or text)
 
 

@@ -118,18 +118,21 @@ _NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]*)?(e[+-][0-9]+)?")
 _WORDS = {"none": None, "null": None, "nan": None, "true": True, "false": False}
 _WORDS |= {"np.true_": True, "np.false_": False}
 _CLEARLY_PRINTED = re.compile(r"""(array\(|tensor\()?[\[({][\[({\s]*(np\.\w+\()?[bu]?['"]""")
-_MOST_COORDINATES = 4  # (3, 4) is a point, and one answer
+_OPENINGS = ("[", "(", "{", "array(", "tensor(")
+_MOST_COORDINATES = 4
 
 
 def unprinted(cell: Any) -> Any:
     """The list or mapping that a text spells. Any other cell is returned as it is."""
-    if not isinstance(cell, str) or not cell.startswith(("[", "(", "{", "array(", "tensor(")):
+    if not isinstance(cell, str) or not cell.lstrip().startswith(_OPENINGS):
         return cell
+    cell = cell.strip()
     if cell[0] != "(":
         with suppress(ValueError, RecursionError):
             return json.loads(cell)
     is_clear = bool(_CLEARLY_PRINTED.match(cell))
-    if cell[0] in "({" and not is_clear and cell.count(",") < _MOST_COORDINATES:
+    is_tuple = cell[0] == "(" and (cell.count(",") > 1 or cell.endswith(",)"))  # (3, 4) is a point
+    if cell[0] in "({" and not (is_clear or is_tuple) and cell.count(",") < _MOST_COORDINATES:
         return cell
     try:
         value = ast.literal_eval(_as_python(cell))

@@ -1,5 +1,6 @@
 """A user's table as a data set: its questions, its scenes and its scoring rules."""
 
+import itertools
 import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -31,6 +32,7 @@ from smtvqa.datasets.scoring import (
     SoftTargets,
     answer_key,
     column,
+    plain_spelling,
     question_type,
     whole_number,
 )
@@ -43,6 +45,9 @@ from smtvqa.datasets.vqa import VqaRule, agreement, normalised
 
 _URL = re.compile(r"(https?|s3|gs|ftp)://|data:", re.IGNORECASE)
 _ANSWER_KEYS = ("answer", "text", "label", "value")  # of a record in a list of answers
+_AXIS = re.compile(r"[xy]_?(\d|min|max)?|width|height", re.IGNORECASE)
+_OPTIONS = tuple("ABCDEFGHI")  # the columns of a multiple-choice question, as in MMBench
+_LISTS_TO_LOOK_AT = 200
 
 
 class Table(Benchmark):
@@ -64,7 +69,8 @@ class Table(Benchmark):
         return Clevr().scenes_within(folder, split)
 
     def read(self, file: QuestionFile, notes: Notes) -> Iterator[Example]:
-        convert = partial(_examples, file, cache(partial(_pictures_by_index, file)))
+        lookups = (cache(partial(it, file)) for it in (_pictures_by_index, _holds_coordinates))
+        convert = partial(_examples, file, *lookups)
         for examples in converted(rows_of(file, notes), file.path, convert, notes.problems):
             yield from examples
 
@@ -77,9 +83,11 @@ class Table(Benchmark):
 
 
 def rows_of(file: QuestionFile, notes: Notes) -> Iterator[tuple[str, Any]]:
-    columns = {**file.columns, "index": "index"}
-    if file.columns.get("answer") == "multiple_choice_answer":  # VQA's own columns
-        columns |= {"references": "answers", "answer_type": "answer_type"}
+    columns = {**file.columns, **{name: name for name in ("index", *_OPTIONS)}}
+    if (answer := file.columns.get("answer", "")) == "multiple_choice_answer":  # VQA's own columns
+        columns |= {"vqa_answers": "answers", "answer_type": "answer_type"}
+    elif answer.lower() == "answer":
+        columns["answers"] = f"{answer}s"
     rows = read_rows(file.path, columns, notes.problems)
     return rows if file.part is None else (it for it in rows if _split_of(it[1]) == file.part)
 
@@ -113,12 +121,16 @@ def _name(text: str, path: Path) -> str:
 
 
 def _examples(
-    file: QuestionFile, by_index: Callable[[], dict[str, str]], row: dict[str, Any], place: str
+    file: QuestionFile,
+    by_index: Callable[[], dict[str, str]],
+    holds_coordinates: Callable[[], bool],
+    row: dict[str, Any],
+    place: str,
 ) -> list[Example]:
-    turns, answer = items_of(unprinted(row["question"])), unprinted(row.get("answer"))
-    asked = [(row["question"], answer)] if turns is None else exchanges(turns, answer)
+    asked = _asked(row)
     # Sets of conversations mix in some without a picture.
-    image = NO_PICTURE if turns and row["image"] is None else image_of(row, file.path)
+    is_without = row["image"] is None and items_of(unprinted(row["question"]))
+    image = NO_PICTURE if is_without else image_of(row, file.path)
     id = whole_number(text_of(row.get("id"), "id"))
     if row["index"] is not None and not PICTURE_SUFFIX.search(image) and by_index():
         image, id = by_index().get(image, image), id or str(row["index"])
@@ -126,7 +138,15 @@ def _examples(
     for number, (question, cell) in enumerate(asked, 1):
         if not (question := text_of(question, "question")):
             raise InputError("the question is blank")
-        answer, facts = _answer(cell, row.get("references"))
+        if _numbers_in(cell) and holds_coordinates():
+            if not (isinstance(cell, str) and cell.lstrip().startswith("(")):
+                raise InputError(
+                    f"the answer {str(cell)[:60]} reads as a box or a point, but a list means "
+                    "several right answers. If it is one answer, write it as a text in round "
+                    'brackets. If it is several, put each in quotes, as in ["2", "5"]'
+                )
+            cell = {"answer": cell}
+        answer, facts = _answer(cell, row)
         examples.append(
             Example(
                 id=f"{id}-{number}" if id and len(asked) > 1 else id,
@@ -142,6 +162,37 @@ def _examples(
     return examples
 
 
+def _asked(row: dict[str, Any]) -> list[tuple[Any, Any]]:
+    """Each of the row's questions, with the cell of its answer."""
+    turns, answer = items_of(unprinted(row["question"])), row.get("answer")
+    if answer in _OPTIONS and row.get("A") is not None and row.get("B") is not None:
+        answer = row[answer] if text_of(row[answer], "answer") else answer
+    return [(row["question"], answer)] if turns is None else exchanges(turns, unprinted(answer))
+
+
+def _holds_coordinates(file: QuestionFile) -> bool:
+    """By most of its lists of numbers. People who answer one question agree, or nearly."""
+
+    def lists() -> Iterator[list[float]]:
+        for _, row in read_rows(file.path, file.columns, []):
+            with suppress(InputError):  # it is reported with its row
+                asked = _asked(row) if isinstance(row, dict) else []
+                yield from filter(None, (_numbers_in(cell) for _, cell in asked))
+
+    are_apart = [
+        max(Counter(it).values()) <= min(2, len(it) / 2)
+        and (max(it) - min(it) > 1 or any(number % 1 for number in it))
+        for it in itertools.islice(lists(), _LISTS_TO_LOOK_AT)
+    ]
+    return 2 * sum(are_apart) > len(are_apart)
+
+
+def _numbers_in(cell: Any) -> list[float]:
+    """Empty unless it is a list of several numbers."""
+    items = items_of(unprinted(cell)) or []
+    return items if len(items) > 1 and all(type(it) in (int, float) for it in items) else []
+
+
 def _pictures_by_index(file: QuestionFile) -> dict[str, str]:
     """VLMEvalKit stores a picture once. Other rows have its row's index in its place."""
     found = {}
@@ -152,15 +203,19 @@ def _pictures_by_index(file: QuestionFile) -> dict[str, str]:
     return found
 
 
-def _answer(cell: Any, vqa_cell: Any) -> tuple[str | None, dict[str, Any]]:
+def _answer(cell: Any, row: dict[str, Any]) -> tuple[str | None, dict[str, Any]]:
     """The commonest of a question's answers, and all of them if there are several."""
-    own, vqas = _answers(cell), _answers(vqa_cell) if vqa_cell else []
+    own, vqas = _answers(cell), _answers(row.get("vqa_answers") or None)
     answer = next(filter(None, own), None)
     if len(own) > 1 and answer:
         counts = Counter(answer_key(it) for it in own if it)
         answer = max(filter(None, own), key=lambda it: counts[answer_key(it)])
-    if answer and (key := answer_key(answer)) in ("yes", "no"):
-        answer = key
+    if answer and (plain := plain_spelling(answer)) in ("yes", "no"):
+        answer = plain
+    if len(own) == 1 and len(items_of(unprinted(row.get("answers"))) or ()) >= VQA_ANSWERS:
+        # Options to choose from do not repeat, and an answer that is not among them corrects them.
+        keys = list(map(answer_key, many := _answers(row["answers"])))
+        own = many if len(set(keys)) < len(keys) and answer_key(own[0]) in keys else own
     several = vqas if len(vqas) > 1 else own if len(own) > 1 else None
     return answer, {"references": several, "is_vqa": len(vqas) >= VQA_ANSWERS}
 
@@ -169,9 +224,18 @@ def _answers(cell: Any) -> list[str]:
     cell = unprinted(cell)
     is_mapping = isinstance(cell, dict) and "answer" not in cell
     if is_mapping and all(type(it) in (int, float) for it in cell.values()):
+        if not all(0 <= it <= 1 for it in cell.values()) or sum(map(_is_axis, cell)) > 1:
+            raise InputError(
+                f"the answer {str(cell)[:60]} is a record of numbers, and not answers with scores "
+                "from 0 to 1. Write it as one text, such as (3, 7)"
+            )
         cell = max(cell, key=cell.__getitem__, default=None)  # LXMERT's label: answer to score
     items = items_of(cell)
     return [] if cell is None else list(map(_one_answer, [cell] if items is None else items))
+
+
+def _is_axis(name: object) -> bool:
+    return bool(_AXIS.fullmatch(str(name)))
 
 
 def _one_answer(item: Any) -> str:
