@@ -6,6 +6,7 @@ import json
 from pathlib import Path
 
 import numpy as np
+import openpyxl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -181,6 +182,16 @@ def test_each_turn_and_its_reply_are_a_question_and_its_answer(tmp_path, name):
     assert [it.id for it in read_questions(tmp_path / "list.json")] == ["x-1", "x-2"]
 
 
+@pytest.mark.parametrize("lines", [1, 2])
+def test_the_picture_may_be_within_a_message(tmp_path, lines):
+    url = f"data:image/png;base64,{base64.b64encode(png(0)).decode()}"
+    parts = [{"type": "text", "text": "Any cat?"}, {"type": "image_url", "image_url": {"url": url}}]
+    turns = [{"role": "user", "content": parts}, {"role": "assistant", "content": "no"}]
+    (path := tmp_path / "q.jsonl").write_text((json.dumps({"messages": turns}) + "\n") * lines)
+    found = [(Path(image).read_bytes(), *rest) for image, *rest in triples(path)]
+    assert found == [(png(0), "Any cat?", "no")] * lines
+
+
 def test_a_list_of_questions_goes_with_a_list_of_answers(tmp_path):
     _, questions, answers = zip(*ASKED, strict=True)
     row = {"image": "a.png", "questions": questions, "answers": answers}
@@ -241,6 +252,15 @@ def test_a_workbook_reads_as_its_sheet_looks(tmp_path):
     ]
     with pytest.raises(InputError, match=r"q\.xlsx, row 4: the question is blank"):
         triples(workbook(tmp_path / "q.xlsx", {"Data": [[], HEADER, rows[0], rows[-1]]}))
+
+
+def test_pictures_embedded_in_a_workbook_are_named_as_the_cause(tmp_path):
+    path = workbook(tmp_path / "q.xlsx", {"Data": [HEADER, [None, "Why?", "no"]]})
+    book = openpyxl.load_workbook(path)
+    book.active.add_image(openpyxl.drawing.image.Image(io.BytesIO(png(0))), "A2")
+    book.save(path)
+    with pytest.raises(InputError, match="the pictures are embedded in the workbook"):
+        triples(path)
 
 
 def test_several_sheets_of_questions_are_splits(tmp_path):

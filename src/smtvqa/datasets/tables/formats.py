@@ -3,6 +3,7 @@
 import datetime
 import json
 import re
+import zipfile
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -37,18 +38,30 @@ def json_rows(
 ) -> Iterator[tuple[str, Any]]:
     with json_stream(path) as stream:
         if stream.peek() == "[":
-            yield from _numbered(stream.items())
+            yield from _numbered(_with_picture(it, named) for it in stream.items())
             stream.require_end()
             return
         is_first = True
         while stream.peek():
-            line, value = stream.line, stream.value()
+            line, value = stream.line, _with_picture(stream.value(), named)
             is_whole = is_first and not stream.peek() and isinstance(value, dict)
             if is_whole and (inner := _rows_within(value, named)) is not None:
                 yield from _numbered(inner)
             else:
                 yield f"line {line}", value
             is_first = False
+
+
+def _with_picture(row: Any, named: Mapping[str, str]) -> Any:
+    """OpenAI's format has the picture within a message."""
+    if not (isinstance(row, dict) and isinstance(turns := row.get("messages"), list)):
+        return row
+    said = (it.get("content") for it in turns if isinstance(it, dict))
+    parts = (part for it in said if isinstance(it, list) for part in it if isinstance(part, dict))
+    found = [it for part in parts if (it := part.get("image_url") or part.get("image"))]
+    if not found or candidates("image", list(row), named):
+        return row
+    return row | {"image": [it.get("url", it) if isinstance(it, dict) else it for it in found]}
 
 
 def _rows_within(whole: dict[str, Any], named: Mapping[str, str]) -> Iterable[Any] | None:
@@ -66,6 +79,8 @@ def _rows_within(whole: dict[str, Any], named: Mapping[str, str]) -> Iterable[An
         }
         keys = dict.fromkeys(key for cells in columns.values() for key in cells)
         return ({name: cells.get(key) for name, cells in columns.items()} for key in keys)
+    if list(whole) == ["messages"]:
+        return None
     if all(isinstance(row, dict) for row in whole.values()):
         return (
             row if candidates("id", list(row), named) else row | {"id": key}
@@ -169,9 +184,25 @@ def workbook_rows(
     for sheet in sheets:
         name = re.sub(r"\W+", " ", sheet.name)
         split = {named.get("split", "split"): name} if len(sheets) > 1 else {}
+        _require_picture_names(path, sheet, named.get("image"))
         for number, cells in sheet.rows:
             place = f"sheet {sheet.name}, row {number}" if split else f"row {number}"
             yield place, split | dict(zip(sheet.header, cells, strict=True))
+
+
+def _require_picture_names(path: Path, sheet: _Sheet, column: str | None) -> None:
+    """A picture in a workbook leaves its cell blank, or with an error or a formula in it."""
+    if column not in sheet.header or not zipfile.is_zipfile(path):
+        return
+    place = sheet.header.index(column)
+    if any(re.match(r"[^#=]", cells[place]) for _, cells in sheet.rows):
+        return
+    with zipfile.ZipFile(path) as book:
+        if any(name.startswith(("xl/media/", "Pictures/")) for name in book.namelist()):
+            raise InputError(
+                f"{path}: the pictures are embedded in the workbook, from which they cannot be "
+                f"read. Save them as files, and write their names in the column {column!r}."
+            )
 
 
 def _sheets(path: Path, named: Mapping[str, str]) -> list[_Sheet]:

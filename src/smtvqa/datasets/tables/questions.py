@@ -69,8 +69,8 @@ class Table(Benchmark):
         return Clevr().scenes_within(folder, split)
 
     def read(self, file: QuestionFile, notes: Notes) -> Iterator[Example]:
-        lookups = (cache(partial(it, file)) for it in (_pictures_by_index, _holds_coordinates))
-        convert = partial(_examples, file, *lookups)
+        by_index = cache(partial(_pictures_by_index, file))
+        convert = partial(_examples, file, by_index, cache(partial(_holds_coordinates, file)))
         for examples in converted(rows_of(file, notes), file.path, convert, notes.problems):
             yield from examples
 
