@@ -76,6 +76,21 @@ def copied(rows, folder, name="a.jpg"):
     return [(saved_again(folder / image, name).name, *rest) for image, *rest in rows]
 
 
+@pytest.mark.parametrize(
+    ("is_format_1", "question"),
+    [(False, "ANY  cubes"), (False, "Any, cu bes!"), (True, "any cubes")],
+)
+def test_a_grown_table_is_known_however_its_questions_are_typed(
+    train, rows, tmp_path, monkeypatch, is_format_1, question
+):
+    with monkeypatch.context() as old:
+        if is_format_1:
+            old.setattr("smtvqa.data.splits._question_keys.__defaults__", (str,))
+        run = train(table(tmp_path / "q.csv", rows[:10]))
+    grown = table(tmp_path / "v3.csv", [(image, question, it) for image, _, it in rows[:25]])
+    assert smtvqa.evaluate(run, grown).total == 25 - 9
+
+
 def test_a_picture_that_is_saved_again_is_itself_and_no_other(rows, tmp_path):
     originals = [tmp_path / row[0] for row in rows]
     again = [saved_again(path, name) for name in SAVINGS for path in originals]

@@ -52,12 +52,19 @@ def test_every_command_reads_the_column_of_training(run, corrected, tmp_path):
     assert smtvqa.evaluate(run, corrected, columns={"answer": "answer"}).accuracy == 0
 
 
-def test_a_table_without_that_column_goes_by_the_usual_names_and_says_so(
-    run, corrected, folder, rows, tmp_path, capsys
+def test_a_table_without_that_column_goes_by_a_usual_name_that_was_not_rejected(
+    run, train, corrected, folder, rows, tmp_path, capsys
 ):
     plain = table(folder / "plain.csv", rows)
+    with pytest.raises(InputError, match=r"no column 'fixed', .* of 'answer'\. Choose with --col"):
+        smtvqa.evaluate(run, plain)
+    assert smtvqa.evaluate(run, plain, columns={"answer": "answer"}).accuracy == 100
+    only = table(folder / "only.csv", rows, (*HEADER[:2], "fixed"))
+    other = train(only, tmp_path / "other", columns={"answer": "fixed"})
+    assert smtvqa.evaluate(other, plain).coverage == 100
+    plain = table(plain, rows, (*HEADER[:2], "label"))
     assert smtvqa.evaluate(run, plain).accuracy == 100
-    assert "the answer is read from the column 'answer', not 'fixed'" in capsys.readouterr().err
+    assert "the answer is read from the column 'label', not 'fixed'" in capsys.readouterr().err
     unanswered = table(folder / "asks.csv", [row[:2] for row in rows], HEADER[:2])
     assert [it["answer"] for it in smtvqa.predict(run, unanswered)] == [row[2] for row in rows]
     tuned = smtvqa.train(plain, tmp_path / "tuned", from_run=run, steps=1).folder

@@ -99,6 +99,8 @@ def test_clevrs_numbers_never_join_across_splits(about, tmp_path):
         ("clevr_trainA/features.tsv", "1", "CLEVR_valA_000001.png"),
         ("a/train.tsv", "1", "val_0001.png"),
         ("a/train.tsv", "cat", "val/cat.png"),
+        ("a/training.tsv", "1", "dev/1.png"),
+        ("validation/features.tsv", "1", "dev/train/1.png"),
         ("a/features.tsv", "north/cat.jpg", "south/cat.jpg"),
     ],
 )
@@ -111,7 +113,7 @@ def test_no_record_joins_a_picture_of_another_split_or_folder(
 
 
 @pytest.mark.parametrize("name", ["features.tsv", "clevr_trainval.tsv", "train_val.tsv"])
-@pytest.mark.parametrize("image", ["CLEVR_val_000001.png", "VizWiz_test_00000001.jpg"])
+@pytest.mark.parametrize("image", ["CLEVR_val_000001.png", "VizWiz_test_1.jpg", "validation_1.jpg"])
 def test_bare_numbers_need_a_file_that_names_their_split(about, tmp_path, name, image):
     with pytest.raises(InputError, match="does not say which split it is of"):
         joined(about(image), tsv(tmp_path, {"1": filled(1)}, name))
@@ -131,6 +133,19 @@ def test_the_features_of_training_join_no_val_picture_under_any_file_name(
             command(run, about(*val), features=numbered(1, "val.tsv"))
     assert smtvqa.evaluate(run, about(*val), features=numbered(1.5, "val.tsv")).total == 5
     assert smtvqa.train(about(*train), run, features=numbered(1, "any.tsv"), resume=True).steps == 6
+
+
+@pytest.mark.parametrize(
+    ("file", "record_id", "image"),
+    [
+        ("a/val.tsv", "1", "validation_1.png"),
+        ("dev/project/features.tsv", "cat", "train/cat.png"),
+        ("dev/features.tsv", "train/cat.png", "train/cat.png"),
+    ],
+)
+def test_a_split_joins_under_any_of_its_names(about, tmp_path, file, record_id, image):
+    (tmp_path / file).parent.mkdir(parents=True)
+    assert len(joined(about(image), tsv(tmp_path, {record_id: filled(1)}, file))[1]) == 1
 
 
 def test_one_name_may_stand_in_two_folders(about, tmp_path):
@@ -257,6 +272,19 @@ def test_few_channels_tell_extractors_apart_too(split_of, width):
     for pictures, shift in [(1, 0), (2, 0), (6, 0), (40, 0), (40, 3)]:
         assert unlike_features(extracted(0, pictures, shift), learned) is None
     assert all(unlike_features(extracted(other, 20), learned) for other in range(1, 9))
+
+
+def test_a_faint_extractor_without_the_pattern_is_another(split_of):
+    def extracted(values):
+        regions = RegionStore(np.arange(41) * 3, *[values] * 3)
+        made = replace(plain.provenance, extractor="file:a.tsv")
+        return replace(plain, regions=regions, provenance=made)
+
+    rng, plain = np.random.default_rng(0), split_of(["Any cubes?"] * 40)
+    means, spreads = rng.normal(0, 0.3, 64), rng.uniform(0.8, 1.2, 64)
+    learned = Vocabulary.learn(extracted(rng.normal(means, spreads, (120, 64))), 300)
+    assert unlike_features(extracted(rng.exponential(0.15, (120, 64))), learned)
+    assert unlike_features(extracted(rng.normal(means, 0.15, (120, 64))), learned) is None
 
 
 def test_a_record_from_training_proves_the_extractor(quick_train, about, tmp_path):

@@ -12,6 +12,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import smtvqa
 from smtvqa import InputError
 from smtvqa.data.source import Source
 from smtvqa.data.spec import InputSpec
@@ -246,6 +247,17 @@ def test_parquet_shards_may_hold_their_pictures(tmp_path):
     assert [it.read_bytes() for it in paths] == [
         (tmp_path / f"{n}.png").read_bytes() for n in (0, 1)
     ]
+
+
+@pytest.mark.parametrize("splits", [["val"], ["train", "val"]])
+def test_a_split_that_lacks_shards_is_used_only_on_request(tmp_path, backbone, splits):
+    picture(tmp_path / "a.png")
+    for name in splits:
+        shard = table(tmp_path / f"{name}-00000-of-00003.csv", ROWS[:1])
+    with pytest.raises(InputError, match="has only 1 of its 3 files"):
+        smtvqa.prepare(tmp_path, features=backbone)
+    assert len(smtvqa.prepare(tmp_path, features=backbone, skip_unusable=True)) == len(splits)
+    assert smtvqa.prepare(shard, features=backbone) == {"all": 1}
 
 
 def test_a_picture_is_found_as_its_name_was_typed(tmp_path):

@@ -16,7 +16,7 @@ from PIL import Image
 from smtvqa.core.errors import InputError, counted
 from smtvqa.core.files import file_digest, file_digests, short_hash
 from smtvqa.core.progress import Progress, refuse_or_skip, say
-from smtvqa.core.schema import GENERATED_VERSION, PICTURE_SUFFIX, WORLD_MARK
+from smtvqa.core.schema import GENERATED_VERSION, PICTURE_SUFFIX, USUAL_SPLITS, WORLD_MARK
 from smtvqa.data.copies import Thumbnails, picture_key
 from smtvqa.data.store import RegionLog, RegionStore, imported, regions_folder
 from smtvqa.datasets.base import QuestionFile, world_version
@@ -237,7 +237,7 @@ class FileInput(Input):
         self.origin, self._files = path, feature_files(path)
         digests = file_digests(self._files)
         # Ids and splits can stand in the paths, and messages about damage name them.
-        key = short_hash(digests, [str(file.absolute()) for file in self._files])
+        key = short_hash(digests, [str(file.absolute()) for file in self._files], _SPLIT.pattern)
         self._log, about = imported(f"files-{key}", self._import)
         self._digest = short_hash(digests, [it.partition(":")[2] for it in self._log.rows])
         refuse_or_skip(about["problems"], skip_unusable, "records")
@@ -297,17 +297,19 @@ ID_ADVICE = (
     "Use the images' names as ids, or give each split its own file or folder, named after that "
     "split alone, as in train.tsv, val.tsv or valA/."
 )
-_SPLIT = re.compile(r"(?<![a-z])(train|val|test)[ab]?(?![a-z])")
-_SPLIT_FOLDER = re.compile(rf"({_SPLIT.pattern})\d*$")
+_SPLIT = re.compile(rf"(?<![a-z])({'|'.join(USUAL_SPLITS)})([ab]?)(?![a-z])")
+_SPLIT_FOLDER = re.compile(rf"{_SPLIT.pattern}\d*$")
 _ENDING_NUMBER = re.compile(r"(?<!^n)(?<!\d)\d+$")  # GQA's n578564 is not its 578564
 
 
 def record_key(file: Path, record_id: str) -> str:
     """The split that the file, or else a folder around it, is named after; a colon; the id."""
     split = "" if file.suffix == ".npz" else _split_in(file.name)
-    for folder in file.absolute().parents[:2]:
-        if not split and (match := _SPLIT_FOLDER.search(folder.name.lower())):
-            split = match[1]
+    for is_outer, folder in enumerate(file.absolute().parents[:2]):
+        match = _SPLIT_FOLDER.search(folder.name.lower())
+        # A folder such as dev/ or training/ may hold whole projects.
+        if not split and match and (not is_outer or match[1] in USUAL_SPLITS.values()):
+            split = _split_in(match[0])
     return f"{split}:{_plain(record_id)}"
 
 
@@ -334,7 +336,7 @@ class IdMatcher:
             (own, record, row)
             for own, record, row in found
             if _may_be_one_folder(record.parent, path.parent)
-            and (is_unique or not (own and split) or own == split)
+            and (is_unique or not (own and split) or split in (own, _split_in(str(record))))
         ]
         fitting = [it for it in found if it[1].parent == path.parent] or found
         if len(fitting) > 1:
@@ -366,5 +368,8 @@ def _may_be_one_folder(a: PurePosixPath, b: PurePosixPath) -> bool:
 
 
 def _split_in(name: str) -> str:
-    splits = {match[0] for match in _SPLIT.finditer(name.lower())}
-    return splits.pop() if len(splits) == 1 else ""
+    """From the last part of the path that names any."""
+    for part in reversed(re.split(r"[/\\]", name.lower())):
+        if splits := {USUAL_SPLITS[word] + variant for word, variant in _SPLIT.findall(part)}:
+            return splits.pop() if len(splits) == 1 else ""
+    return ""

@@ -24,7 +24,7 @@ from smtvqa.data.questions import Questions
 from smtvqa.data.spec import InputSpec, Reading
 from smtvqa.datasets.base import Benchmark, SplitFiles
 from smtvqa.datasets.benchmarks import prepared_from
-from smtvqa.datasets.layouts import find_layout
+from smtvqa.datasets.layouts import find_layout, missing_shards
 from smtvqa.datasets.pictures import find_pictures
 from smtvqa.vision.choice import fitting_extractor
 from smtvqa.vision.extractor import DETECTOR_FILE, SCENE, Extractor, digest
@@ -223,6 +223,9 @@ class Source:
                 for name, it in found.items()
             }
         parts = {name: self.unjoined(name) for name in names}
+        if self.path.is_dir():  # a shard that is named is wanted alone
+            lacking = [it for name in names for it in missing_shards(self.files[name])]
+            refuse_or_skip(lacking, self.inputs.skip_unusable or self.inputs.is_resumed, "splits")
         needing = [it for it in parts.values() if _needs_answers(it, answers)]
         fatal = [problem for it in parts.values() for problem in it.questions.problems]
         gaps = [problem for it in needing for problem in it.unanswered()]

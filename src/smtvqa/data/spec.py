@@ -10,7 +10,8 @@ from smtvqa.core.errors import InputError
 from smtvqa.core.progress import say
 from smtvqa.datasets.base import QuestionFile
 from smtvqa.datasets.layouts import has_questions, is_benchmark
-from smtvqa.datasets.tables.columns import Remembered
+from smtvqa.datasets.tables import unused_columns
+from smtvqa.datasets.tables.columns import Remembered, candidates
 from smtvqa.vision.choice import named_extractor, names_extractor
 from smtvqa.vision.extractor import FILE_PREFIX, SCENE, Extractor
 
@@ -87,16 +88,18 @@ class Reading:
     found_columns: Mapping[str, str] = field(default_factory=dict)
     split: str | None = None
     val_split: str | None = None
+    # For each of `columns`, the usual one that the table had too, or "" for none.
+    passed_over: Mapping[str, str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        names = [*self.columns.values(), *self.found_columns.values()]
+        names = [*self.columns.values(), *self.found_columns.values(), *self.passed_over.values()]
         if not all(isinstance(it, str) for it in (*names, self.split or "", self.val_split or "")):
             raise TypeError("a column or a split whose name is no text")
 
     def columns_for(self, source: Path, named: Mapping[str, str]) -> dict[str, str]:
         """The `named` ones win. A table that lacks one of the others goes by the usual names."""
         known = {
-            role: Remembered(name)
+            role: Remembered(name, self.passed_over.get(role, role) if role in self.columns else "")
             for role, name in {**self.found_columns, **self.columns}.items()
             if not name or name not in named.values()
         }
@@ -117,8 +120,11 @@ class Reading:
                 was = "as in training" if used[role] == known[role] else f"not {known[role]!r}"
                 say(f"{path}: the {role} is read from the column {used[role]!r}, {was}")
         found = {role: {it.get(role, "") for it in tables.values()} for role in _KEPT_ROLES}
+        unused = [name for it in (tables.items() if named else ()) for name in unused_columns(*it)]
+        usual = {role: min(candidates(role, unused, {}), default="") for role in named}
         return replace(
             self,
+            passed_over={**self.passed_over, **usual},
             columns={**self.columns, **{role: name or "" for role, name in named.items()}},
             found_columns={r: min(it) for r, it in found.items() if len(it) == 1 and min(it)},
         )
@@ -129,4 +135,5 @@ class Reading:
         for role, name in made.found_columns.items():
             if known.get(role, name) != name:
                 say(f"{folder}: the {role} was read from the column {name!r}, not {known[role]!r}")
-        return replace(made, columns={**self.columns, **made.columns})
+        passed_over = {**self.passed_over, **made.passed_over}
+        return replace(made, columns={**self.columns, **made.columns}, passed_over=passed_over)

@@ -1,7 +1,9 @@
 """The policy on splits and leaks: what a run trains on, validates on, and has met before."""
 
+import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Self
 
@@ -71,7 +73,17 @@ class TrainedOn:
 
     def question_keys(self, listed: Listing) -> Ints:
         """To look for among `questions`."""
-        return _question_keys(listed, self._own_keys(listed))
+        pictures = self._own_keys(listed)
+        keys = _question_keys(listed, pictures)
+        # Format 1 hashed a question as it was typed, so the usual endings are tried.
+        for ending in (None, "?", "", ".", " ?") if len(keys) else ():
+            if not (
+                is_open := np.isin(pictures, self.pictures) & ~np.isin(keys, self.questions)
+            ).any():
+                break
+            typed = _question_keys(listed, pictures, partial(_as_typed, ending))
+            keys = np.where(is_open & np.isin(typed, self.questions), typed, keys)
+        return keys
 
     def save(self, path: Path) -> None:
         arrays = {name: it for name, it in vars(self).items() if name != "thumbnails"}
@@ -95,11 +107,21 @@ class TrainedOn:
         return listed.thumbnails.among(others).traced_to(known, keys)
 
 
-def _question_keys(listed: Listing, picture_keys: Ints) -> Ints:
+def _letters(question: str) -> str:
+    return re.sub(r"[\W_]", "", question)
+
+
+def _as_typed(ending: str | None, question: str) -> str:
+    return question if ending is None else question.rstrip(" ?.!") + ending
+
+
+def _question_keys(
+    listed: Listing, picture_keys: Ints, spelt: Callable[[str], str] = _letters
+) -> Ints:
     if not listed.benchmark.is_table:
         return _none()
     pairs = zip(picture_keys.tolist(), listed.questions["question"].to_pylist(), strict=True)
-    return _hashes(f"{key} {text.lower()}" for key, text in pairs)
+    return _hashes(f"{key} {spelt(text.lower())}" for key, text in pairs)
 
 
 def _hashes(things: Iterable[object]) -> Ints:

@@ -112,13 +112,19 @@ def _folder_of_tables(
                 raise InputError(
                     f"both {first.path} and {other.path} may be the {name} split. Move one away."
                 )
-        if (match := _SHARD.fullmatch(first.path.stem)) and int(match[1] or 0) > 1 + len(rest):
-            say(f"warning: the {name} split has only {1 + len(rest)} of its {int(match[1])} files")
     for path in others if groups else ():
         say(f"leaving out {path}, whose name is that of no split")
     others_than_tables = (it[0].benchmark for it in groups.values() if not it[0].benchmark.is_table)
     splits = {name: _split(files) for name, files in groups.items()}
     return Layout(next(others_than_tables, TABLE), splits) if splits else None
+
+
+def missing_shards(files: SplitFiles) -> list[str]:
+    """The problem, if their names say that there are more."""
+    paths = [it.path for it in files.questions]
+    if not (match := _SHARD.fullmatch(paths[0].stem)) or int(match[1] or 0) <= len(paths):
+        return []
+    return [f"{paths[0]}: its split has only {len(paths)} of its {int(match[1])} files"]
 
 
 def names_a_split(paths: Sequence[Path], root: Path) -> bool:

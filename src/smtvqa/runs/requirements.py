@@ -71,7 +71,8 @@ def require_parser(run: Run, parser: str) -> None:
 _REGIONS, _LEAST_PICTURES = 5000, 6
 _WIDE = 128  # from here on, a stable mean with another pattern is proof enough
 _STABLE, _UNRELATED, _DEVIATIONS = 0.7, 0.2, 2.6
-_LEAST_SHIFT, _LEAST_STRETCH, _MOST_VARIANCE, _MOST_SCALE = 0.3, 0.5, 2, 10
+_LEAST_SHIFT, _LEAST_STRETCH, _MOST_SCALE = 0.3, 0.5, 10
+_LEAST_VARIANCE, _MOST_VARIANCE = 0.1, 2
 _HOW_TO_PROVE = (
     ". If it is the pictures that are unlike, prove that: add a question about one that was "
     "trained on, and its record from training."
@@ -127,13 +128,14 @@ def unlike_features(split: Split, vocabulary: Vocabulary) -> str | None:
     if agreement > by_chance or _correlation(np.log(spread_F), np.log(own_spread_F)) > by_chance:
         return None
     unit_F = np.maximum(own_spread_F, np.median(own_spread_F))  # a rare channel's spread is unsure
-    variance = np.mean(spreads_2F**2, axis=1).min() / np.mean(own_spread_F**2)
+    variance, most = np.sort(np.mean(spreads_2F**2, axis=1)) / np.mean(own_spread_F**2)
     stretches_2F = np.log(spreads_2F / own_spread_F)
     is_apart = (
         # A choice among the training pictures loses as much in variance as it gains in shift.
         _mean_square((means_2F - own_mean_F) / unit_F) > max(_LEAST_SHIFT**2, 2 * (1 - variance))
         or _mean_square(stretches_2F - stretches_2F.mean()) > _LEAST_STRETCH**2
         or variance > _MOST_VARIANCE
+        or most < _LEAST_VARIANCE
     )
     if (are_enough and is_apart) or (width >= _WIDE and _correlation(*means_2F) > _STABLE):
         return f"the means of their channels correlate at only {agreement:.2f}"

@@ -56,6 +56,10 @@ def find_columns(path: Path, named: Mapping[str, str]) -> dict[str, str]:
         raise InputError(f"{path}: {error}") from error
 
 
+def unused_columns(path: Path, columns: Mapping[str, str]) -> list[str]:
+    return [it for it in _format(path).header(path, columns) if it not in columns.values()]
+
+
 def read_rows(
     path: Path, columns: Mapping[str, str], problems: list[str]
 ) -> Iterator[tuple[str, Any]]:
