@@ -24,6 +24,7 @@ _NOUNS = {
     "NoneType": "None",
     "Sequence": "a list",
     "Mapping": "a dict",
+    "Iterable": "rows (each a dict)",
     "Callable": "a function",
     "Image": "a PIL image",
     "Extractor": "an Extractor (with a text `identity` and a method `regions`)",
@@ -73,6 +74,10 @@ def _as(hint: Any, value: Any) -> Any:
     elif kind is Sequence:
         is_one = isinstance(value, str | PathLike) or not isinstance(value, Iterable)
         return [_as(parts[0], it) for it in ([value] if is_one else value)]
+    elif kind is Iterable:  # rows. To look into anything but a list might use it up
+        first = value[:1] if isinstance(value, Sequence) else ()
+        if isinstance(value, Iterable) and all(isinstance(it, Mapping) for it in first):
+            return value
     elif kind is tuple:
         if isinstance(value, tuple | list) and len(value) == len(parts):
             return tuple(map(_as, parts, value))

@@ -74,7 +74,7 @@ class SceneInput(Input):
     def __init__(self, path: Path, questions: Sequence[QuestionFile]) -> None:
         self.origin = path
         if "scene" in questions[0].columns and path == questions[0].path:
-            digests = file_digests(file.path for file in questions)
+            digests = [it for file in questions for it in file.digests()]
             self._digest = short_hash(digests, sorted(questions[0].columns.items()))
             fill = partial(self._import_rows, questions)
         else:

@@ -21,10 +21,11 @@ from smtvqa.data.copies import Listing
 from smtvqa.data.inputs import FileInput, Input, PictureInput, SceneInput
 from smtvqa.data.prepared import Split, Unjoined
 from smtvqa.data.questions import Questions
+from smtvqa.data.rows import held_rows, label_of
 from smtvqa.data.spec import InputSpec, Reading
 from smtvqa.datasets.base import Benchmark, SplitFiles
 from smtvqa.datasets.benchmarks import prepared_from
-from smtvqa.datasets.layouts import find_layout, missing_shards
+from smtvqa.datasets.layouts import find_layout, layout_of_rows, missing_shards
 from smtvqa.datasets.pictures import find_pictures
 from smtvqa.vision.choice import fitting_extractor
 from smtvqa.vision.extractor import DETECTOR_FILE, SCENE, Extractor, digest
@@ -38,25 +39,24 @@ SourceLike = str | PathLike[str] | Iterable[Any]  # a path, rows, a DataFrame or
 
 
 class Source:
-    """Published files, a user's tables, or the folder that `prepare` wrote. It never changes."""
+    """Published files, a user's tables or rows, or what `prepare` wrote. It never changes."""
 
     def __init__(
         self,
-        path: SourceLike,
+        given: SourceLike,
         inputs: InputSpec | None = None,
         remembered: Reading | None = None,
         known_words: Collection[str] = (),  # a run's, which need not be English
     ) -> None:
-        assert isinstance(path, str | PathLike)
-        self.path: Final = Path(path)
+        self.path: Final = Path(given) if isinstance(given, str | PathLike) else label_of(given)
         self.inputs: Final = inputs or InputSpec()
         self._known_words: Final = known_words
         self._questions: dict[str, Questions] = {}
         self._unjoined: dict[str, Unjoined] = {}
         remembered, columns, found = remembered or Reading(), self.inputs.columns, {}
         if (self.path / _MANIFEST).is_file():
-            given = {"scenes": self.inputs.scenes, "images": self.inputs.images, "column": columns}
-            for option in filter(given.get, given):
+            named = {"scenes": self.inputs.scenes, "images": self.inputs.images, "column": columns}
+            for option in filter(named.get, named):
                 raise InputError(f"{self.path} is prepared and has its features. Drop --{option}.")
             abouts = {p.parent.name: read_json(p) for p in sorted(self.path.glob("*/split.json"))}
             self.split_names, manifest = sorted(abouts), read_json(self.path / _MANIFEST)
@@ -70,7 +70,12 @@ class Source:
         elif (self.path.parent / _MANIFEST).is_file() and self.path.is_dir():
             raise InputError(f"{self.path} is one split. Name {self.path.parent}, and use --split.")
         else:
-            layout = find_layout(self.path, remembered.columns_for(self.path, columns))
+            wanted = remembered.columns_for(self.path, columns)
+            layout = (
+                find_layout(self.path, wanted)
+                if isinstance(given, str | PathLike)
+                else layout_of_rows(held_rows(given, wanted), wanted)
+            )
             benchmark, self.split_names = layout.benchmark, list(layout.splits)
             for name, files in layout.splits.items():
                 scenes = self.inputs.scenes or files.scenes
@@ -172,7 +177,7 @@ class Source:
         """Where the questions of those splits lie."""
         if self.is_prepared:
             return {self.path.resolve() / name for name in names}
-        return {file.path.resolve() for name in names for file in self.files[name].questions}
+        return {file.location for name in names for file in self.files[name].questions}
 
     def are_apart(self, one: str, other: str) -> bool:
         """Whether the two splits come from different files."""

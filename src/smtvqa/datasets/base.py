@@ -18,6 +18,19 @@ from smtvqa.datasets.scoring import Rule, Scores
 WHOLE_FILE = "all"  # the name of the only split of a single file
 
 
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """A table that is in memory."""
+
+    label: Path
+    header: list[str]
+    rows: Sequence[tuple[str, dict[str, Any]]]  # each after its place
+    digest: str
+
+    def __str__(self) -> str:
+        return str(self.label)
+
+
 @dataclass(frozen=True)
 class QuestionFile:
     path: Path
@@ -26,8 +39,20 @@ class QuestionFile:
     annotations: Path | None = None  # the answers, where they are in a file of their own
     columns: Mapping[str, str] = field(default_factory=dict)  # a table's, by role
     part: str | None = None  # the rows of a table that have this in its split column
+    rows: Rows | None = None  # then `path` is only their label
+
+    @property
+    def table(self) -> Path | Rows:
+        return self.rows or self.path
+
+    @property
+    def location(self) -> Path:
+        """The same for a file however it is edited. Rows have only their content."""
+        return self.path / self.rows.digest if self.rows else self.path.resolve()
 
     def digests(self) -> list[str]:
+        if self.rows:
+            return [self.rows.digest]
         return file_digests(filter(None, [self.path, self.annotations]))
 
 

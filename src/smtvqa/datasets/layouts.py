@@ -15,6 +15,7 @@ from smtvqa.datasets.base import (
     Benchmark,
     Notes,
     QuestionFile,
+    Rows,
     SplitFiles,
     visible_files,
 )
@@ -76,6 +77,21 @@ _SPLIT_NAME = re.compile(r"\w[\w -]{0,39}")  # it becomes a folder's name
 def _table_layout(file: QuestionFile) -> Layout:
     parts = _parts(file) or {WHOLE_FILE: file}
     return Layout(TABLE, {name: _split([it]) for name, it in parts.items()})
+
+
+def layout_of_rows(tables: Mapping[str | None, Rows], columns: Mapping[str, str]) -> Layout:
+    """One table under None, or one for each split."""
+    splits: dict[str, SplitFiles] = {}
+    for key, rows in tables.items():
+        name = WHOLE_FILE if key is None else USUAL_SPLITS.get(key.lower(), key)
+        found = find_columns(rows, columns if key is None else {**columns, "split": ""})
+        file = QuestionFile(rows.label, TABLE, name, columns=found, rows=rows)
+        if key is None:
+            return _table_layout(file)
+        if name in splits or not _SPLIT_NAME.fullmatch(name):
+            raise InputError(f"{rows}: each split needs a name of its own, such as train or val")
+        splits[name] = _split([file])
+    return Layout(TABLE, splits)
 
 
 def tables_in(folder: Path) -> list[Path]:
@@ -168,7 +184,7 @@ def _parts(file: QuestionFile) -> dict[str, QuestionFile]:
 def _split(files: Sequence[QuestionFile]) -> SplitFiles:
     first, folder = files[0], files[0].path.parent
     if "scene" in first.columns:
-        _, row = next(read_rows(first.path, first.columns, []), ("", None))
+        _, row = next(read_rows(first.table, first.columns, []), ("", None))
         if isinstance(row, dict) and isinstance(row["scene"], dict):  # not "kitchen" or "beach"
             has_pictures = find_pictures(folder, [str(row["image"])], may_leave=True)
             return SplitFiles(files, first.path, folder if has_pictures else None)

@@ -14,6 +14,7 @@ from smtvqa.core import distributed
 from smtvqa.core.errors import InputError, counted
 from smtvqa.core.progress import say
 from smtvqa.data.prepared import Split
+from smtvqa.data.rows import repeatable
 from smtvqa.data.source import Source, SourceLike
 from smtvqa.data.spec import Features, InputSpec
 from smtvqa.data.splits import Mask
@@ -236,7 +237,7 @@ def compare(
         group[seed] = predictor
 
     inputs = InputSpec.of(features, scenes, images, columns, skip_unusable)
-    comparisons, first_exam = [], None
+    comparisons, first_exam, source = [], None, repeatable(source)
     firsts = [next(iter(group.values())).run for group in groups.values()]
     for first, group in zip(firsts, groups.values(), strict=True):
         results = []

@@ -14,6 +14,8 @@ import matplotlib
 from matplotlib.figure import Figure
 
 from smtvqa.core.errors import InputError, counted
+from smtvqa.data.rows import repeatable
+from smtvqa.data.source import SourceLike
 from smtvqa.data.spec import InputSpec
 from smtvqa.explain import pages
 from smtvqa.explain.drawing import data_url
@@ -32,7 +34,7 @@ def report(
     runs: str | PathLike[str] | Sequence[RunOrPredictor],
     *,
     out: str | PathLike[str],
-    data: str | PathLike[str] | None = None,
+    data: SourceLike | None = None,
     scenes: str | PathLike[str] | None = None,
     images: str | PathLike[str] | None = None,
     features: str | PathLike[str] | None = None,
@@ -47,7 +49,7 @@ def report(
     named = [runs] if isinstance(runs, str | PathLike) else runs
     opened = short_names(map(predictor_of, named))
     scored_runs: list[ScoredRun] = []
-    if data is not None:
+    if (data := repeatable(data)) is not None:
         inputs = InputSpec.of(features, scenes, images, columns, skip_unusable)
         for predictor in (predictor_of(it, embeddings, guess) for it in opened.values()):
             scored_runs.append(score_run(predictor, predictor.open(data, inputs), split))

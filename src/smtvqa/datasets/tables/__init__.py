@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 
 from smtvqa.core.errors import InputError
 from smtvqa.core.files import first_bytes
+from smtvqa.datasets.base import Rows
 from smtvqa.datasets.json_stream import json_stream
-from smtvqa.datasets.tables.columns import assign_roles, candidates, require_roles
+from smtvqa.datasets.tables.columns import assign_roles, candidates, is_scene, require_roles
 from smtvqa.datasets.tables.delimited import delimited_header, delimited_rows
 from smtvqa.datasets.tables.formats import (
     is_parquet,
@@ -35,21 +36,25 @@ _UNREAD = {
 
 
 class _Format(NamedTuple):
-    header: Callable[[Path, Mapping[str, str]], list[str]]
-    rows: Callable[[Path, Mapping[str, str], list[str]], Iterator[tuple[str, Any]]]
+    header: Callable[[Any, Mapping[str, str]], list[str]]
+    rows: Callable[[Any, Mapping[str, str], list[str]], Iterator[tuple[str, Any]]]
 
 
 def is_binary(path: Path) -> bool:
     return is_parquet(path) or first_bytes(path, 32).startswith((*_WORKBOOKS, *_UNREAD))
 
 
-def find_columns(path: Path, named: Mapping[str, str]) -> dict[str, str]:
+def find_columns(path: Path | Rows, named: Mapping[str, str]) -> dict[str, str]:
     """The column for each role that the table has."""
     require_roles(named := {role: "" if it is None else it for role, it in named.items()})
     if not (header := _format(path).header(path, named)):
         raise InputError(f"{path}: the table has no rows with named columns")
     if len(set(images := candidates("image", header, named))) > 1:
-        named |= _holding_pictures(path, images, named)
+        if len(holding := _holding(holds_picture, path, images, named)) == 1:
+            named["image"] = holding[0]  # beside them, a table often has the names that they had
+    elif not images and not named.get("image") and (scenes := candidates("scene", header, named)):
+        for name in _holding(is_scene, path, scenes, named):  # a scene needs no name
+            named |= {"image": name, "scene": name}
     try:
         return assign_roles(header, named)
     except InputError as error:
@@ -61,26 +66,30 @@ def unused_columns(path: Path, columns: Mapping[str, str]) -> list[str]:
 
 
 def read_rows(
-    path: Path, columns: Mapping[str, str], problems: list[str]
+    path: Path | Rows, columns: Mapping[str, str], problems: list[str]
 ) -> Iterator[tuple[str, Any]]:
-    """Each row that is not empty, with its place."""
+    """Each row with its place. A file's rows of nothing but blanks and NaN are passed over."""
     for place, row in _format(path).rows(path, columns, problems):
         if not isinstance(row, dict):
             yield place, row
-        elif any(cell not in (None, "") and cell == cell for cell in row.values()):  # not NaN
+        elif isinstance(path, Rows) or any(
+            it not in (None, "") and it == it for it in row.values()
+        ):
             yield place, {role: row.get(name) for role, name in columns.items()}
 
 
-def _holding_pictures(path: Path, columns: list[str], named: Mapping[str, str]) -> dict[str, str]:
-    """Beside the pictures themselves, a table often has the names that they once had."""
+def _holding(
+    is_it: Callable[[Any], bool], path: Path | Rows, columns: list[str], named: Mapping[str, str]
+) -> list[str]:
     wanted = {**named, **{f"image {n}": name for n, name in enumerate(columns)}}
     first = itertools.islice(_format(path).rows(path, wanted, []), _ROWS_TO_LOOK_AT)
     rows = [row for _, row in first if isinstance(row, dict)]
-    holding = [name for name in columns if any(holds_picture(row.get(name)) for row in rows)]
-    return {"image": holding[0]} if len(holding) == 1 else {}
+    return [name for name in columns if any(is_it(row.get(name)) for row in rows)]
 
 
-def _format(path: Path) -> _Format:
+def _format(path: Path | Rows) -> _Format:
+    if isinstance(path, Rows):
+        return _Format(lambda it, _: it.header, lambda it, *_: iter(it.rows))
     start = first_bytes(path, 32)
     for mark, cause in _UNREAD.items():
         if start.startswith(mark):

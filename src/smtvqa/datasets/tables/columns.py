@@ -36,6 +36,9 @@ USUAL_NAMES = {
     "scene": (r"scene",),
 }
 NEEDED = ("image", "question")
+OPTIONS = tuple("ABCDEFGHI")  # the columns of a multiple-choice question, as in MMBench
+# All that is read by its name, and has no role.
+FURTHER_COLUMNS = ("index", "answers", "Answers", "answer_type", *OPTIONS)
 ROWS_ABOVE_HEADER = 50
 
 
@@ -161,6 +164,11 @@ def items_of(cell: Any) -> list[Any] | None:
     if isinstance(cell, dict) and cell and all(isinstance(it, list) for it in cell.values()):
         return [dict(zip(cell, it, strict=True)) for it in zip(*cell.values(), strict=False)]
     return list(cell) if isinstance(cell, (list, tuple)) else None
+
+
+def is_scene(cell: Any) -> bool:
+    """A column of that name may also hold words, such as kitchen or beach."""
+    return isinstance(cell, dict) and "objects" in cell
 
 
 def text_of(cell: Any, role: str) -> str:

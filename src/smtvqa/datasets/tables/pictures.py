@@ -37,8 +37,8 @@ def holds_picture(cell: Any) -> bool:
         return True
 
 
-def stored(picture: bytes) -> Path:
-    path = embedded_pictures() / hashlib.sha256(picture).hexdigest()[:24]
+def stored(picture: bytes, name: str = "") -> Path:
+    path = embedded_pictures() / (name or hashlib.sha256(picture).hexdigest()[:24])
     if not path.is_file():
         path.parent.mkdir(parents=True, exist_ok=True)
         write_file(path, picture)

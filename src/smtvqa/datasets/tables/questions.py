@@ -13,6 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from smtvqa.core.errors import InputError, refuse
+from smtvqa.core.files import short_hash
 from smtvqa.core.schema import (
     MAX_ANSWER_CHARACTERS,
     NO_PICTURE,
@@ -37,7 +38,7 @@ from smtvqa.datasets.scoring import (
     whole_number,
 )
 from smtvqa.datasets.tables import find_columns, read_rows
-from smtvqa.datasets.tables.columns import items_of, text_of, unprinted
+from smtvqa.datasets.tables.columns import OPTIONS, is_scene, items_of, text_of, unprinted
 from smtvqa.datasets.tables.pictures import holds_picture, pictures_in, stored
 from smtvqa.datasets.vqa import VqaRule, agreement, normalised
 
@@ -46,7 +47,6 @@ from smtvqa.datasets.vqa import VqaRule, agreement, normalised
 _URL = re.compile(r"(https?|s3|gs|ftp)://|data:", re.IGNORECASE)
 _ANSWER_KEYS = ("answer", "text", "label", "value")  # of a record in a list of answers
 _AXIS = re.compile(r"[xy]_?(\d|min|max)?|width|height", re.IGNORECASE)
-_OPTIONS = tuple("ABCDEFGHI")  # the columns of a multiple-choice question, as in MMBench
 _LISTS_TO_LOOK_AT = 200
 
 
@@ -83,24 +83,26 @@ class Table(Benchmark):
 
 
 def rows_of(file: QuestionFile, notes: Notes) -> Iterator[tuple[str, Any]]:
-    columns = {**file.columns, **{name: name for name in ("index", *_OPTIONS)}}
+    columns = {**file.columns, **{name: name for name in ("index", *OPTIONS)}}
     if (answer := file.columns.get("answer", "")) == "multiple_choice_answer":  # VQA's own columns
         columns |= {"vqa_answers": "answers", "answer_type": "answer_type"}
     elif answer.lower() == "answer":
         columns["answers"] = f"{answer}s"
-    rows = read_rows(file.path, columns, notes.problems)
+    rows = read_rows(file.table, columns, notes.problems)
     return rows if file.part is None else (it for it in rows if _split_of(it[1]) == file.part)
 
 
 def split_places(file: QuestionFile) -> dict[str, str]:
     """Each value of the table's split column, with the first row that has it."""
     places: dict[str, str] = {}
-    for place, row in read_rows(file.path, file.columns, []) if "split" in file.columns else ():
+    for place, row in read_rows(file.table, file.columns, []) if "split" in file.columns else ():
         places.setdefault(_split_of(row), place)
     return places
 
 
 def image_of(row: dict[str, Any], path: Path) -> str:
+    if is_scene(row["image"]):
+        return f"scene-{short_hash(row['image'])}"
     if len(pictures := pictures_in(row["image"])) != 1:
         return SEVERAL_PICTURES if pictures else NO_PICTURE
     if isinstance(pictures[0], bytes):
@@ -165,7 +167,7 @@ def _examples(
 def _asked(row: dict[str, Any]) -> list[tuple[Any, Any]]:
     """Each of the row's questions, with the cell of its answer."""
     turns, answer = items_of(unprinted(row["question"])), row.get("answer")
-    if answer in _OPTIONS and row.get("A") is not None and row.get("B") is not None:
+    if answer in OPTIONS and row.get("A") is not None and row.get("B") is not None:
         answer = row[answer] if text_of(row[answer], "answer") else answer
     return [(row["question"], answer)] if turns is None else exchanges(turns, unprinted(answer))
 
@@ -174,7 +176,7 @@ def _holds_coordinates(file: QuestionFile) -> bool:
     """By most of its lists of numbers. People who answer one question agree, or nearly."""
 
     def lists() -> Iterator[list[float]]:
-        for _, row in read_rows(file.path, file.columns, []):
+        for _, row in read_rows(file.table, file.columns, []):
             with suppress(InputError):  # it is reported with its row
                 asked = _asked(row) if isinstance(row, dict) else []
                 yield from filter(None, (_numbers_in(cell) for _, cell in asked))
@@ -196,7 +198,7 @@ def _numbers_in(cell: Any) -> list[float]:
 def _pictures_by_index(file: QuestionFile) -> dict[str, str]:
     """VLMEvalKit stores a picture once. Other rows have its row's index in its place."""
     found = {}
-    for _, row in read_rows(file.path, {**file.columns, "index": "index"}, []):
+    for _, row in read_rows(file.table, {**file.columns, "index": "index"}, []):
         if isinstance(row, dict) and isinstance(row["image"], str) and holds_picture(row["image"]):
             with suppress(InputError):  # it is reported with its row
                 found[str(row["index"])] = image_of(row, file.path)
@@ -330,7 +332,7 @@ def read_table_scenes(files: Sequence[QuestionFile]) -> tuple[dict[str, Scene], 
 
     problems: list[str] = []
     for file in files:
-        rows = read_rows(file.path, file.columns, problems)
+        rows = read_rows(file.table, file.columns, problems)
         list(converted(rows, file.path, partial(add, file.path), problems))
     refuse(problems)
     return scenes, len(without_positions)
