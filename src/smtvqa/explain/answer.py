@@ -1,7 +1,7 @@
 """An answer, and what the model computed on the way to it, as plain data."""
 
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 
 @dataclass(frozen=True)
@@ -27,11 +27,6 @@ class Answer:
     objects: list[SeenObject]
     reason: str | None = None  # why it declined
     read_as: dict[str, str] = field(default_factory=dict)  # with embeddings, new words' stand-ins
-
-    def as_record(self) -> dict[str, Any]:
-        """Its part of a row of `predict` or `evaluate`."""
-        names = ("answer", "confidence", "reason", "unknown_words", "read_as")
-        return {name: getattr(self, name) for name in names}
 
 
 class Word(NamedTuple):

@@ -19,9 +19,8 @@ from smtvqa.data.source import Source, SourceLike
 from smtvqa.data.spec import Features, InputSpec
 from smtvqa.data.splits import Mask
 from smtvqa.datasets.scoring import Rule, Score, Scores, Spread
-from smtvqa.explain.answer import Answer
 from smtvqa.inference.forward import BATCH_SIZE
-from smtvqa.inference.predictor import Predictor, RunOrPredictor, predictor_of
+from smtvqa.inference.predictor import Answers, Predictor, RunOrPredictor, predictor_of
 from smtvqa.inference.submission import scores_on
 from smtvqa.runs.compatibility import Asked, asked_split
 from smtvqa.runs.run import Run
@@ -78,7 +77,7 @@ class ScoredRun:
     source: Source
     within: str  # the source's split that `data` is, or is part of
     data: Split
-    answers: list[Answer]
+    answers: Answers
     evaluation: Evaluation
 
 
@@ -112,13 +111,13 @@ def score_run(
     if seen := int(asked.is_trained.sum()):
         say(f"warning: {seen:,} of {len(data):,} questions are about pictures that were trained on")
     answers = predictor.answer_split(data, batch_size)
-    given = [it.answer for it in answers]
+    given = answers.answer
     scores = scores_on(source, name, data.questions, data.rule, given)
     scored = data.questions.take(data.rule.scored(data.questions))
     evaluation = Evaluation(
         **vars(scores),
         coverage=data.rule.soft_targets(scored, predictor.run.vocabulary.answers).ceiling,
-        with_unknown_words=100 * sum(bool(it.unknown_words) for it in answers) / len(data),
+        with_unknown_words=100 * sum(map(bool, answers.unknown_words)) / len(data),
         on_trained_pictures=seen,
         unseen_pictures=unseen_score(asked, given, source.benchmark.is_suite),
         chose_checkpoint=asked.validated_questions if predictor.checkpoint == "best" else 0,
@@ -131,16 +130,16 @@ def score_run(
 
 
 def _rows(
-    rule: Rule, questions: pa.Table, answers: Sequence[Answer], is_trained: Mask
+    rule: Rule, questions: pa.Table, answers: Answers, is_trained: Mask
 ) -> list[dict[str, Any]]:
     scored = questions.take(places := rule.scored(questions))
-    given = [answers[it] for it in places]
-    marks = rule.marks(scored, [it.answer for it in given])
+    given = [answers.record(it) for it in places]
+    marks = rule.marks(scored, [it["answer"] for it in given])
     correct = map(bool if set(marks) <= {0, 1} else float, marks)
     records = scored.select(["set", "id", "image", "question", "answer", "template"]).to_pylist()
     return [
         record
-        | answer.as_record()
+        | answer
         | {"truth": record["answer"], "correct": mark, "type": kind, "on_trained_picture": trained}
         for record, answer, mark, kind, trained in zip(
             records,

@@ -18,8 +18,7 @@ from smtvqa.data.spec import Features, InputSpec
 from smtvqa.data.splits import split_to_evaluate
 from smtvqa.datasets.base import WHOLE_FILE
 from smtvqa.datasets.predictions import DECLINED, FORMATS, exported, require_exportable
-from smtvqa.explain.answer import Answer
-from smtvqa.inference.predictor import RunOrPredictor, predictor_of
+from smtvqa.inference.predictor import Answers, Predictor, RunOrPredictor, predictor_of
 from smtvqa.runs.compatibility import all_splits, asked_split
 from smtvqa.runs.run import Run
 
@@ -58,14 +57,11 @@ def predict(
         asked, splits = _questions(predictor.run, found, split)
     require_exportable(asked["id"].to_pylist(), format, str(found.path))
 
-    answers = {
-        name: dict(zip(data.kept_rows.tolist(), predictor.answer_split(data), strict=True))
-        for name, data in splits.items()
-    }
+    answers = {name: _by_row(predictor, data) for name, data in splits.items()}
     records = asked.to_pylist()
     for record in records:
         given = answers.get(record.pop("split"), {}).get(record.pop("row"))
-        record.update((given or Answer(None, 0.0, [], [], [], _UNUSABLE)).as_record())
+        record.update(given or Answers([None], [0.0], [_UNUSABLE], [[]], [{}]).record(0))
     if out is not None and distributed.is_main():
         if format not in ("jsonl", "csv") and (
             count := sum(it["answer"] is None for it in records)
@@ -85,3 +81,9 @@ def _questions(run: Run, source: Source, name: str | None) -> tuple[pa.Table, di
     name = name or split_to_evaluate(source)
     data = asked_split(run, source, name, "none").data
     return listed_rows(data.with_left_out(), name), {name: data}
+
+
+def _by_row(predictor: Predictor, data: Split) -> dict[int, dict[str, Any]]:
+    """Of all rows but those that were left out."""
+    answers = predictor.answer_split(data)
+    return {row: answers.record(n) for n, row in enumerate(data.kept_rows.tolist())}

@@ -3,7 +3,7 @@
 import hashlib
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass
 from os import PathLike, fspath
 from pathlib import Path
 from typing import Any, TypeAlias, overload
@@ -39,6 +39,20 @@ from smtvqa.vision.extractor import SCENE, SHIPPED_RUN, graph_regions, scene_reg
 from smtvqa.vision.images import Picture, load_image
 
 Subject = Picture | Scene | Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Answers:
+    """Those fields of `Answer`, for each question of a split. Columns are quick to make."""
+
+    answer: list[str | None]
+    confidence: list[float]
+    reason: list[str | None]
+    unknown_words: list[list[str]]
+    read_as: list[dict[str, str]]
+
+    def record(self, row: int) -> dict[str, Any]:
+        return {name: column[row] for name, column in vars(self).items()}
 
 
 class Predictor:
@@ -102,8 +116,8 @@ class Predictor:
         inspect: Inspect | None = None,
         batch_size: int = BATCH_SIZE,
         is_shared: bool = False,
-    ) -> list[Answer]:
-        """Without steps and objects. `inspect` and `is_shared` are `likeliest_answers`'s."""
+    ) -> Answers:
+        """`inspect` and `is_shared` are `likeliest_answers`'s."""
         vocabulary, data = self.run.vocabulary, self.encoder.with_stand_ins(data)
         numbers, confidences = likeliest_answers(
             self.model, self.encoder.encode(data), batch_size, inspect, is_shared
@@ -111,14 +125,12 @@ class Predictor:
         unknown = vocabulary.unknown_words(data)
         reasons = _reasons_to_decline(self.run, data, unknown)
         read_as = [{it: data.read_as[it] for it in own} for own in data.words_among(data.read_as)]
-        return [
-            Answer(None, 0.0, words, [], [], reason, stand_ins)
-            if reason
-            else Answer(vocabulary.answers[number], confidence, words, [], [], None, stand_ins)
-            for number, confidence, words, reason, stand_ins in zip(
-                numbers.tolist(), confidences.tolist(), unknown, reasons, read_as, strict=True
-            )
+        confidences[list(map(bool, reasons))] = 0
+        given = [
+            None if reason else vocabulary.answers[number]
+            for number, reason in zip(numbers.tolist(), reasons, strict=True)
         ]
+        return Answers(given, confidences.tolist(), reasons, unknown, read_as)
 
     def explanation(
         self, asked: Split, regions: Regions, picture: Image.Image | None
@@ -138,7 +150,7 @@ class Predictor:
             say(f"warning: {shortfall}")
         return source
 
-    def answer_split(self, data: Split, batch_size: int = BATCH_SIZE) -> list[Answer]:
+    def answer_split(self, data: Split, batch_size: int = BATCH_SIZE) -> Answers:
         """For a command: with progress and warnings, and on all of torchrun's processes."""
         with Progress("answering", len(data)) as progress:
             answers = self.answers(
@@ -147,12 +159,12 @@ class Predictor:
                 batch_size,
                 is_shared=True,
             )
-        if read_as := {new: known for it in answers for new, known in it.read_as.items()}:
+        if read_as := {new: known for it in answers.read_as for new, known in it.items()}:
             say(f"reading {first_few([f'{it!r} as {read_as[it]!r}' for it in sorted(read_as)])}")
-        if counts := Counter(word for it in answers for word in it.unknown_words):
+        if counts := Counter(word for words in answers.unknown_words for word in words):
             commonest = first_few([repr(word) for word, _ in counts.most_common()])
             say(
-                f"warning: {sum(bool(it.unknown_words) for it in answers):,} of {len(data):,} "
+                f"warning: {sum(map(bool, answers.unknown_words)):,} of {len(data):,} "
                 f"questions have words that {self.run.name} was not trained on: {commonest}"
             )
         return answers
@@ -170,8 +182,8 @@ class Predictor:
         answers = self.answers(asked, read)
         objects = seen_objects(regions, self.encoder.attributes_from(asked.provenance.extractor))
         return [
-            replace(it, steps=[] if it.reason else steps[row], objects=list(objects))
-            for row, it in enumerate(answers)
+            Answer(**answers.record(row), steps=[] if reason else steps[row], objects=[*objects])
+            for row, reason in enumerate(answers.reason)
         ]
 
     def _asked(self, image: Subject, questions: Sequence[str]) -> tuple[Split, Regions]:

@@ -38,7 +38,7 @@ def marks_of(scored_run: ScoredRun) -> dict[int, float]:
     """For each row that counts by the benchmark's rule."""
     rule, questions = scored_run.data.rule, scored_run.data.questions
     rows = rule.scored(questions).tolist()
-    marks = rule.marks(questions.take(rows), [scored_run.answers[row].answer for row in rows])
+    marks = rule.marks(questions.take(rows), [scored_run.answers.answer[row] for row in rows])
     return dict(zip(rows, marks, strict=True))
 
 
@@ -79,7 +79,7 @@ def mistakes_in(scored_run: ScoredRun) -> Mistakes:
     data, truths = scored_run.data, scored_run.data.column("answer")
     wrong = [row for row, mark in marks_of(scored_run).items() if not mark]
     confusions = Counter(
-        (data.rule.key(truths[row]), scored_run.answers[row].answer) for row in wrong
+        (data.rule.key(truths[row]), scored_run.answers.answer[row]) for row in wrong
     )
     shown = _most_telling(scored_run, wrong)
     pictures = pictures_of(scored_run, shown)
@@ -113,7 +113,7 @@ def _most_telling(scored_run: ScoredRun, wrong: list[int]) -> list[int]:
     """The most confident of each type, then the second of each, and so on."""
     if not wrong:
         return []
-    ordered = sorted(wrong, key=lambda row: -scored_run.answers[row].confidence)
+    ordered = sorted(wrong, key=lambda row: -scored_run.answers.confidence[row])
     types = scored_run.data.rule.breakdown(scored_run.data.questions.take(ordered)).types
     by_type = defaultdict(list)
     for row, kind in zip(ordered, types, strict=True):
@@ -176,7 +176,7 @@ def learned_by(scored_run: ScoredRun) -> Learned:
         for n, place in enumerate(places):
             steps.extend(steps_of(run, model, batch, output, n))
             if output.set_trace:
-                read_as = scored_run.answers[rows[place]].read_as
+                read_as = scored_run.answers.read_as[rows[place]]
                 read = [read_as.get(word, word) for word in words[place]]
                 sizes = list(map(len, run.vocabulary.tokenizer.encode(read)))
                 for word, use in _uses(read, sizes, batch, output.set_trace, n, rows[place]):

@@ -168,7 +168,7 @@ class Tests:
             asked, is_mean = self._open(test, predictor)
             sample = asked.data.take(np.random.default_rng(0).permutation(len(asked.data))[:SAMPLE])
             with suppress(Lacking):
-                given = [it.answer for it in predictor.answers(sample)]
+                given = predictor.answers(sample).answer
                 accuracies[test.fingerprint] = _scores(sample, given, is_mean).accuracy
         return accuracies
 
@@ -178,7 +178,7 @@ class Tests:
         for test in self._tests:
             asked, is_mean = self._open(test, predictor)
             with suppress(Lacking):
-                given = [it.answer for it in predictor.answers(asked.data)]
+                given = predictor.answers(asked.data).answer
                 scores = _scores(asked.data, given, is_mean)
                 parts, unseen = _parts(asked.data, scores), unseen_score(asked, given, is_mean)
                 weights = {
