@@ -83,6 +83,7 @@ def time_search(rendered: Bytes) -> None:
         values[:, cells] = rendered[:, cells][parts[quarter]]
     count, keys = SEARCHED // 100, np.arange(SEARCHED)
     values[-count:] = values[:count]
+    values[-count:, : len(quarters)] = values[-count:, : len(quarters)].clip(max=253)
     values[-count:, : len(quarters)] += rng.integers(0, 3, (count, len(quarters)), np.uint8)
     started = time.process_time()
     groups = Thumbnails(keys, values).grouped(keys)
