@@ -18,8 +18,8 @@ from PIL import Image
 
 import smtvqa
 from smtvqa.cli.tables import print_detector_scores, print_table
-from smtvqa.datasets.clevr import read_scenes
 from smtvqa.datasets.layouts import read_questions
+from smtvqa.datasets.scenes import read_scenes
 from smtvqa.datasets.scoring import Score
 from smtvqa.studies.shipping import FIRST_REAL_IMAGE
 from smtvqa.vision.detector.fitting import score_detector

@@ -9,9 +9,12 @@ from PIL import Image
 
 import smtvqa
 from smtvqa import InputError
-from smtvqa.core.schema import CLOSURE_TESTS
+from smtvqa.core.schema import CLOSURE_TESTS, Example
 from smtvqa.data.source import Source
 from smtvqa.data.spec import InputSpec
+from smtvqa.datasets.base import Benchmark, QuestionFile, SplitFiles
+from smtvqa.datasets.benchmarks import BENCHMARKS
+from smtvqa.datasets.scenes import to_scene
 from smtvqa.runs.run import Run
 from tests.support.feature_files import filled, gqa_h5
 from tests.support.own_data import picture
@@ -417,3 +420,41 @@ def test_clevr_humans_finds_clevrs_scenes_and_pictures(clevr, tmp_path, name):
     shutil.copytree(clevr, tmp_path / "CLEVR_v1.0")
     assert smtvqa.prepare(humans) == {"train": 4, "val": 4}
     assert smtvqa.evaluate("clevr", humans).correct == 4
+
+
+class Statements(Benchmark):
+    """Lines with a sentence, a label and a scene, in a folder with train.txt and dev.txt."""
+
+    name, val_splits, evaluated_splits = "statements", ("dev",), ("dev",)
+
+    def recognises(self, path, head):
+        return "sentence" in head
+
+    def of_file(self, path):
+        return SplitFiles([QuestionFile(path, self, path.stem)], scenes=path)
+
+    def of_folder(self, folder):
+        return {it.stem: self.of_file(it) for it in self.question_files(folder, "*.txt")}
+
+    def read(self, file, notes):
+        for it in map(json.loads, file.path.read_text().splitlines()):
+            yield Example("", file.set_name, it["name"], it["sentence"], it["label"])
+
+    def read_scenes(self, files):
+        for it in map(json.loads, files[0].path.read_text().splitlines()):
+            yield to_scene(it, it["name"])
+
+
+def test_a_new_benchmark_is_one_class_and_one_entry(quick_train, tmp_path, monkeypatch):
+    monkeypatch.setitem(BENCHMARKS, "statements", Statements())
+    for split, sizes in {"train": range(4), "dev": range(4, 7)}.items():
+        lines = [
+            {"name": f"{n}", "sentence": "It is big.", "label": "true", "objects": [{"size": n}]}
+            for n in sizes
+        ]
+        (tmp_path / f"{split}.txt").write_text("\n".join(map(json.dumps, lines)))
+    smtvqa.prepare(tmp_path, out=tmp_path / "ready")
+    run = quick_train(tmp_path / "run", tmp_path).folder
+    for source, split in (("", "dev"), ("ready", "dev"), ("dev.txt", "all")):
+        result = smtvqa.evaluate(run, tmp_path / source)
+        assert (result.split, result.correct) == (split, 3)

@@ -8,8 +8,8 @@ from smtvqa import InputError
 from smtvqa.core.schema import Step
 from smtvqa.data.source import Source
 from smtvqa.data.spec import InputSpec
-from smtvqa.datasets.clevr import read_scenes
 from smtvqa.datasets.layouts import read_questions
+from smtvqa.datasets.scenes import read_scenes
 
 ASKED = {"image_filename": "CLEVR_val_000000.png", "question": "Any cubes?"}
 
@@ -94,9 +94,9 @@ def test_a_bad_question_file_is_named_with_place_and_cause(tmp_path, content, me
 
 def test_a_bad_object_is_named_with_place_and_cause(val_scenes, tmp_path):
     content = json.loads(val_scenes.read_text())
-    content["scenes"][4]["objects"][2]["color"] = "teal"
+    content["scenes"][4]["objects"][2]["3d_coords"] = [1, 2]
     (tmp_path / "bad.json").write_text(json.dumps(content))
-    with pytest.raises(InputError, match=r"scenes\[4\]: object 2: the color 'teal' is none of"):
+    with pytest.raises(InputError, match=r"scenes\[4\]: object 2: '3d_coords' must be three"):
         read_scenes(tmp_path / "bad.json")
 
 

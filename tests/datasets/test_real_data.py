@@ -8,9 +8,8 @@ import pytest
 
 import smtvqa
 from smtvqa.core.schema import ATTRIBUTES, CLOSURE_TESTS
-from smtvqa.datasets.clevr import read_scenes
-from smtvqa.datasets.gqa import read_graphs
 from smtvqa.datasets.layouts import read_questions
+from smtvqa.datasets.scenes import read_graphs, read_scenes
 from smtvqa.vision.choice import is_like_clevr, named_extractor
 from smtvqa.vision.images import load_image
 from smtvqa.world.programs import execute

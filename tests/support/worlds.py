@@ -1,5 +1,5 @@
-from smtvqa.datasets.clevr import read_scenes
 from smtvqa.datasets.layouts import read_questions
+from smtvqa.datasets.scenes import read_scenes
 
 
 def read(folder, split):

@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 
 from smtvqa import InputError
 from smtvqa.core.schema import ATTRIBUTES, RELATIONS, Step, answer_text
-from smtvqa.datasets.clevr import read_scenes
 from smtvqa.datasets.layouts import read_questions
+from smtvqa.datasets.scenes import read_scenes
 from smtvqa.world.programs import IllPosed, execute, nodes_of, spelt
 from smtvqa.world.scenes import random_scene
 

@@ -7,7 +7,7 @@ from PIL import Image
 
 import smtvqa
 from smtvqa.core.schema import RADIUS, Scene, SceneObject
-from smtvqa.datasets.clevr import read_scenes
+from smtvqa.datasets.scenes import read_scenes
 from smtvqa.world.programs import execute
 from smtvqa.world.renderer import PICTURE_SIZE, render, view_of
 from smtvqa.world.scenes import DIRECTIONS, Camera, random_scene

@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple, Self, TypeAlias
 
@@ -14,6 +14,9 @@ from smtvqa.core.errors import InputError
 
 Ints: TypeAlias = NDArray[np.integer[Any]]
 Floats: TypeAlias = NDArray[np.floating[Any]]
+
+Attributes: TypeAlias = Mapping[str, Sequence[str]]  # the values of each, in the order of columns
+ABSENT = ""  # the value of an attribute that an object does not have
 
 ATTRIBUTES = {
     "size": ("small", "large"),
@@ -92,10 +95,11 @@ class Scene:
     objects: Sequence[SceneObject]
     directions: Mapping[str, Sequence[float]]
     relationships: Mapping[str, Sequence[Sequence[int]]]
+    caveats: Sequence[str] = ()  # what its reader had to guess or pass over
 
 
 class GraphObject(NamedTuple):
-    """An object of one of GQA's scene graphs."""
+    """An object of a scene graph."""
 
     name: str
     attributes: Sequence[str]
@@ -147,6 +151,8 @@ class Regions:
     features_NF: Floats
     boxes_N4: Floats  # x1, y1, x2, y2 as shares of the picture
     positions_N2: Floats  # rightwards and away from the camera, roughly within [-1, 1]
+    # Of a true scene: what its leading features indicate.
+    attributes: Attributes | None = field(default=None, kw_only=True)
 
     @classmethod
     def in_boxes(cls, features_NF: Floats, boxes_N4: Floats) -> Self:

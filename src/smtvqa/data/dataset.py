@@ -31,6 +31,8 @@ class EncodedSplit:
     def __init__(
         self, split: Split, vocabulary: Vocabulary, cutter: str, with_programs: bool = False
     ) -> None:
+        split.warn_of_new_attributes(vocabulary.attributes)
+        split = split.with_attributes(vocabulary.attributes)
         self._programs = split.questions["program"].combine_chunks() if with_programs else None
         self._regions, self._first_regions = split.regions, split.regions.starts[split.image_rows]
         self._feature_mean = np.array(vocabulary.feature_mean, np.float32)

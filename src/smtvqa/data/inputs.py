@@ -5,8 +5,8 @@ import re
 import zlib
 from abc import ABC, abstractmethod
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import Any
@@ -14,18 +14,32 @@ from typing import Any
 from PIL import Image
 
 from smtvqa.core.errors import InputError, counted
-from smtvqa.core.files import file_digest, file_digests, short_hash
+from smtvqa.core.files import content_key, file_digest, file_digests, short_hash
 from smtvqa.core.progress import Progress, refuse_or_skip, say
-from smtvqa.core.schema import GENERATED_VERSION, PICTURE_SUFFIX, USUAL_SPLITS, WORLD_MARK
+from smtvqa.core.schema import (
+    ABSENT,
+    ATTRIBUTES,
+    GENERATED_VERSION,
+    PICTURE_SUFFIX,
+    USUAL_SPLITS,
+    WORLD_MARK,
+    Regions,
+    Scene,
+)
 from smtvqa.data.copies import Thumbnails, picture_key
 from smtvqa.data.store import RegionLog, RegionStore, imported, regions_folder
 from smtvqa.datasets.base import QuestionFile, world_version
-from smtvqa.datasets.clevr import each_scene
 from smtvqa.datasets.feature_files import feature_files, read_features
-from smtvqa.datasets.gqa import holds_graphs, read_graphs
 from smtvqa.datasets.pictures import find_pictures
-from smtvqa.datasets.tables.questions import read_table_scenes
-from smtvqa.vision.extractor import Extractor, digest, graph_regions, scene_regions
+from smtvqa.datasets.scenes import each_scene, holds_graphs, read_graphs
+from smtvqa.vision.extractor import (
+    Extractor,
+    attributes_with,
+    digest,
+    graph_regions,
+    in_columns_of,
+    scene_regions,
+)
 from smtvqa.vision.images import FORMATS, load_image
 
 
@@ -65,27 +79,27 @@ class Input(ABC):
     def fetch(self, images: Sequence[str]) -> Fetched: ...
 
 
-# Regions from true scenes: CLEVR's, GQA's scene graphs, or those in a table's rows.
+# Regions from true scenes: those of a scene file, or those that stand beside the questions.
+
+MOST_VALUES = 1000  # of one attribute
 
 
 class SceneInput(Input):
     noun = "scene"
 
     def __init__(self, path: Path, questions: Sequence[QuestionFile]) -> None:
-        self.origin = path
-        if "scene" in questions[0].columns and path == questions[0].path:
+        self.origin, first = path, questions[0]
+        if path == first.path and (scenes := first.benchmark.read_scenes(questions)):
             digests = [it for file in questions for it in file.digests()]
-            self._digest = short_hash(digests, sorted(questions[0].columns.items()))
-            fill = partial(self._import_rows, questions)
+            self._digest = short_hash(digests, sorted(first.columns.items()))
+            fill = partial(_import_scenes, scenes)
         else:
             self._digest, fill = file_digest(path), partial(self._import_file)
-        self._log, about = imported(f"scenes-{self._digest[:24]}", fill)
-        self._version = about["version"]
-        if count := about.get("without_positions"):
-            say(
-                f"{path}: {count:,} scenes have no positions. Their objects are spaced evenly, "
-                "in the order that their relationships give"
-            )
+        self._log, about = imported(f"scenes-{self._digest[:24]}-2", fill)
+        self._version, self._keys = about.get("version"), about.get("keys", {})
+        self._store = replace(self._log.store(), attributes=about.get("attributes"))
+        for caveat, count in about.get("caveats", {}).items():
+            say(f"{path}: {count:,} scenes have {caveat}")
 
     def _import_file(self, log: RegionLog) -> dict[str, Any]:
         if holds_graphs(self.origin):
@@ -93,24 +107,17 @@ class SceneInput(Input):
                 for image, graph in read_graphs(self.origin):
                     log.add(image, graph_regions(graph))
                     progress.advance()
-            return {"version": None}
+            return {}
         header: dict[str, Any] = {}
-        for scene in each_scene(self.origin, header):
-            log.add(scene.image, scene_regions(scene))
-        return {"version": world_version(header)}
-
-    def _import_rows(self, questions: Sequence[QuestionFile], log: RegionLog) -> dict[str, Any]:
-        scenes, without_positions = read_table_scenes(questions)
-        for image, scene in scenes.items():
-            log.add(image, scene_regions(scene))
-        return {"version": None, "without_positions": without_positions}
+        about = _import_scenes(each_scene(self.origin, header), log)
+        return about | {"version": world_version(header)}
 
     def has(self, images: Sequence[str]) -> set[str]:
         return self._log.rows.keys() & images
 
     def identities(self, images: Sequence[str]) -> dict[str, int]:
-        store = self._log.store()
-        return {image: store.key(self._log.rows[image], image) for image in images}
+        rows = self._log.rows
+        return {it: self._keys.get(it) or self._store.key(rows[it], it) for it in images}
 
     def require_world(self, images: Sequence[str], questions: Path, version: str | None) -> None:
         versions = (version, self._version)
@@ -124,7 +131,40 @@ class SceneInput(Input):
             )
 
     def fetch(self, images: Sequence[str]) -> Fetched:
-        return Fetched(self._log.store(), self._log.rows, self._digest)
+        return Fetched(self._store, self._log.rows, self._digest)
+
+
+def _import_scenes(scenes: Iterable[Scene], log: RegionLog) -> dict[str, Any]:
+    """The columns are known only after the last scene, so each waits in columns of its own."""
+    waiting: dict[str, RegionStore] = {}
+    caveats: Counter[str] = Counter()
+    for scene in scenes:
+        waiting[scene.image] = RegionStore.of([scene_regions(scene)])
+        caveats.update(scene.caveats)
+    kinds = {id(it.attributes): it.attributes or {} for it in waiting.values() if it.features.size}
+    names = set().union(*kinds.values())
+    values = {n: {v for it in kinds.values() for v in it.get(n, [ABSENT])} for n in sorted(names)}
+    for name in [it for it in values if len(values[it]) > MOST_VALUES]:
+        caveat = f"{name!r}, which is ignored: it has over {MOST_VALUES:,} values"
+        caveats[caveat] = sum(name in it for it in kinds.values())
+        del values[name]
+    attributes = attributes_with((name, it) for name, own in values.items() for it in own)
+    for image, own in waiting.items():
+        features_NF = in_columns_of(attributes, own.features, own.attributes or {})
+        log.add(image, Regions(features_NF, own.boxes, own.positions))
+    keys = {it: _scene_key(own, it) for it, own in waiting.items() if attributes is not ATTRIBUTES}
+    return {"attributes": attributes, "caveats": caveats, "keys": keys}
+
+
+def _scene_key(scene: RegionStore, image: str) -> int:
+    """The same in any file, whatever its other scenes have.
+
+    Runs store these. So a scene that is CLEVR's but for further attributes goes by CLEVR's.
+    """
+    own = scene.attributes or {}
+    if all(set(own.get(name, [ABSENT])) <= set(it) for name, it in ATTRIBUTES.items()):
+        return replace(scene, features=in_columns_of(ATTRIBUTES, scene.features, own)).key(0, image)
+    return content_key(repr((own, scene.features.tobytes(), scene.boxes.tobytes())).encode())
 
 
 # Regions from a folder of pictures. The cache has each picture by content, for each extractor.

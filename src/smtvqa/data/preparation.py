@@ -11,16 +11,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from smtvqa.core.files import require_unused
-from smtvqa.core.progress import say
 from smtvqa.data.copies import Listing, Thumbnails
 from smtvqa.data.source import Source, SourceLike
 from smtvqa.data.spec import Features, InputSpec
 from smtvqa.data.splits import (
     TrainedOn,
+    for_preparing,
     held_back,
     split_to_train,
     split_to_validate,
-    splits_to_prepare,
 )
 from smtvqa.data.vocabulary import answer_list
 from smtvqa.datasets.base import Benchmark
@@ -165,21 +164,10 @@ def prepare(
     if out is not None:
         require_unused(Path(out))
     opened = Source(source, InputSpec.of(features, scenes, images, columns, skip_unusable))
-    opened, names = _chosen_splits(opened, [split] if isinstance(split, str) else split)
+    opened, names = for_preparing(opened, [split] if isinstance(split, str) else split)
     if on_check:
         on_check(check_splits(opened, names))
     splits = opened.splits(names, answers="if any")
     if out is not None:
         opened.save_prepared(splits, Path(out))
     return {name: len(each) for name, each in splits.items()}
-
-
-def _chosen_splits(source: Source, asked: Sequence[str]) -> tuple[Source, list[str]]:
-    if asked:
-        return source.with_features_for(asked[0]), list(dict.fromkeys(asked))
-    names = splits_to_prepare(source)
-    source = source.with_features_for(split_to_train(source) or names[0])
-    seen = [name for name in names if source.can_see(name)] or names
-    for name in sorted(set(names) - set(seen)):
-        say(f"leaving out the {name} split, which has no {source.inputs.noun}")
-    return source, seen

@@ -1,6 +1,7 @@
 """One prepared split: parsed questions in Parquet, and regions in float16 memory maps."""
 
 import dataclasses
+import itertools
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property, partial
@@ -17,7 +18,16 @@ from numpy.typing import NDArray
 from smtvqa.core.errors import SKIP_ADVICE, InputError, first_few
 from smtvqa.core.files import read_json, short_hash, write_json
 from smtvqa.core.progress import say
-from smtvqa.core.schema import NOT_ONE_PICTURE, Example, Ints, Parses, Regions
+from smtvqa.core.schema import (
+    ABSENT,
+    ATTRIBUTES,
+    NOT_ONE_PICTURE,
+    Attributes,
+    Example,
+    Ints,
+    Parses,
+    Regions,
+)
 from smtvqa.data.copies import Listing, Thumbnails
 from smtvqa.data.inputs import Fetched, Input
 from smtvqa.data.questions import PARSE_COLUMNS, Questions, beside, parse_columns, question_table
@@ -26,6 +36,7 @@ from smtvqa.datasets.base import Benchmark
 from smtvqa.datasets.benchmarks import BENCHMARKS, PLAIN
 from smtvqa.datasets.scoring import Rule
 from smtvqa.text.parser import parser_identity
+from smtvqa.vision.extractor import SCENE, SCENE_WIDTH, attributes_with, columns_of, in_columns_of
 
 PREPARED_FORMAT = 1
 PICTURE_KEY = "picture_key"
@@ -62,7 +73,7 @@ class Split:
         fingerprint: str,
         extractor: str,
     ) -> Self:
-        table, store = question_table(examples), RegionStore.of(regions.values())
+        table, store = question_table(examples), RegionStore.of([*regions.values()])
         rows = {image: row for row, image in enumerate(regions)}
         keys = {image: store.key(row, "") for image, row in rows.items()}
         table = table.append_column(PICTURE_KEY, [[keys[it.image] for it in examples]])
@@ -99,7 +110,7 @@ class Split:
         if len(self.listing.thumbnails.keys):
             np.savez(folder / _THUMBNAILS, **vars(self.listing.thumbnails))
         about = {"format": PREPARED_FORMAT, **dataclasses.asdict(self.provenance)}
-        write_json(folder / "split.json", about)
+        write_json(folder / "split.json", about | {"attributes": self.regions.attributes})
 
     @classmethod
     def load(cls, folder: Path) -> Self:
@@ -115,6 +126,12 @@ class Split:
             left_out = pq.read_table(folder / _LEFT_OUT) if (folder / _LEFT_OUT).exists() else None
             find = partial(_stored_thumbnails, folder / _THUMBNAILS)
             regions = RegionStore.load(folder)
+            # Where none are noted, scenes of this width are CLEVR's.
+            is_clevrs = about["extractor"] == SCENE and regions.width == SCENE_WIDTH
+            attributes = about.pop("attributes", ATTRIBUTES if is_clevrs else None)
+            if attributes and len(columns_of(attributes)) + 2 != regions.width:
+                raise ValueError("its attributes do not fit its features")
+            regions = replace(regions, attributes=attributes)
             return cls(Provenance(**about), questions, regions, left_out, find_thumbnails=find)
         except (AttributeError, EOFError, KeyError, OSError, TypeError, ValueError) as error:
             raise InputError(f"{folder}: the prepared data is damaged ({error})") from error
@@ -184,6 +201,56 @@ class Split:
                 f"{SKIP_ADVICE}"
             )
         return self
+
+    @cached_property
+    def used_attributes(self) -> Attributes | None:
+        """Of true scenes: those of the objects that its questions are about."""
+        if (own := self.regions.attributes) is None:
+            return None
+        is_used_F = self.regions.features[self.regions.places(self.pictures)].max(axis=0, initial=0)
+        return attributes_with(itertools.compress(columns_of(own), is_used_F))
+
+    def with_attributes(self, wanted: Attributes | None) -> Self:
+        """True scenes in the columns of a run. Any other regions stay as they are."""
+        own = self.regions.attributes
+        if own is None or wanted is None or columns_of(own) == columns_of(wanted):
+            return self
+        features_NF = in_columns_of(wanted, self.regions.features, own)
+        return replace(self, regions=replace(self.regions, features=features_NF, attributes=wanted))
+
+    def unknown_values(self, known: Attributes | None) -> list[Sequence[str]]:
+        """For each question, in words, the values of those attributes that are new in its scene."""
+        own = self.regions.attributes
+        if own is None or known is None:
+            return [()] * len(self)
+        new = {
+            name: [it for it in own.get(name, [ABSENT]) if it not in known[name]] for name in known
+        }
+        if not (columns := columns_of(new)):
+            return [()] * len(self)
+        words = [
+            f"the {name} {it!r}" if it else f"an object without a {name}" for name, it in columns
+        ]
+        has_NV, starts = in_columns_of(new, self.regions.features, own), self.regions.starts
+        found = {
+            row: list(itertools.compress(words, has_NV[starts[row] : starts[row + 1]].sum(axis=0)))
+            for row in self.pictures.tolist()
+        }
+        return [found[row] for row in self.image_rows.tolist()]
+
+    def warn_of_new_attributes(self, known: Attributes | None) -> None:
+        if self.regions.attributes is None or known is None:
+            return
+        source, unknown = self.provenance.source, self.unknown_values(known)
+        if values := first_few(sorted(set().union(*unknown))):
+            say(
+                f"warning: {source}: {sum(map(bool, unknown)):,} of {len(self):,} questions are "
+                f"about scenes with what training never had: {values}. Such an attribute is blank"
+            )
+        if self.regions.attributes.keys() - known.keys() and (
+            names := first_few([repr(it) for it in self.used_attributes or () if it not in known])
+        ):
+            say(f"warning: {source}: ignoring attributes that training never had: {names}")
 
     @cached_property
     def image_rows(self) -> Ints:

@@ -295,10 +295,11 @@ class Source:
             return self._file_input
         if inputs.extractor and files.images:
             return PictureInput(files.images, inputs.extractor, name, self._may_leave(files))
+        advice = files.benchmark.where_regions_are
         if inputs.extractor:
             raise InputError(
                 f"{self.path}: no pictures were found for the {name!r} split. Name their folder "
-                "with --images. CLOSURE's tests need CLEVR's images/val."
+                f"with --images. {advice}".strip()
             )
         if files.scenes is None and inputs.scenes:
             raise InputError(
@@ -308,8 +309,8 @@ class Source:
         if files.scenes is None:
             raise InputError(
                 f"{self.path}: no scenes were found for the {name!r} split. Name their file or "
-                "folder with --scenes. CLOSURE and CLEVR-Humans use CLEVR's, and GQA's test splits "
-                "have none. A new run can start from pictures, with --features and --images."
+                "folder with --scenes. A new run can start from pictures, with --features and "
+                f"--images. {advice}".strip()
             )
         return SceneInput(files.scenes, files.questions)
 

@@ -111,7 +111,7 @@ class Reading:
 
     def after(self, files: Iterable[QuestionFile], named: Mapping[str, str]) -> Self:
         """Once those tables are opened. Says what has come of each remembered column."""
-        tables = {it.path: it.columns for it in files if it.columns}
+        tables = {it.table: it.columns for it in files if it.columns}
         known = {r: n for r, n in self.found_columns.items() if n.casefold() != r} | {
             **self.columns
         }

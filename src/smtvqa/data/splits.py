@@ -1,7 +1,7 @@
 """The policy on splits and leaks: what a run trains on, validates on, and has met before."""
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -177,14 +177,20 @@ def split_to_evaluate(source: Source) -> str:
     )
 
 
-def splits_to_prepare(source: Source) -> list[str]:
-    """Where none is named."""
+def for_preparing(source: Source, asked: Sequence[str]) -> tuple[Source, list[str]]:
+    """With its features settled, and the splits to prepare: those `asked` for, or all that can."""
+    if asked:
+        return source.with_features_for(asked[0]), list(dict.fromkeys(asked))
     names = source.split_names
     huge = [it for it in source.files if source.benchmark.is_huge(it)]
-    if not 0 < len(huge) < len(names):
-        return names
-    say(f"leaving out {', '.join(huge)}, which take hours to parse. --split names any of them")
-    return [name for name in names if name not in huge]
+    if 0 < len(huge) < len(names):
+        say(f"leaving out {', '.join(huge)}, which take hours to parse. --split names any of them")
+        names = [name for name in names if name not in huge]
+    source = source.with_features_for(split_to_train(source) or names[0])
+    seen = [name for name in names if source.can_see(name)] or names
+    for name in sorted(set(names) - set(seen)):
+        say(f"leaving out the {name} split, which has no {source.inputs.noun}")
+    return source, seen
 
 
 def _first_of(source: Source, *names: str) -> str | None:

@@ -4,9 +4,9 @@ import json
 import os
 import shutil
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, BinaryIO, Self
 
@@ -16,7 +16,7 @@ import numpy as np
 from smtvqa.core.errors import InputError
 from smtvqa.core.files import cache_entry, cache_folder, content_key, read_json, write_json
 from smtvqa.core.progress import say
-from smtvqa.core.schema import Floats, Ints, Regions
+from smtvqa.core.schema import Attributes, Floats, Ints, Regions
 
 COLUMNS = ("features", "boxes", "positions")
 _VALUES_PER_CHUNK = 1 << 20
@@ -31,13 +31,15 @@ class RegionStore:
     features: Floats
     boxes: Floats
     positions: Floats
+    attributes: Attributes | None = field(default=None, kw_only=True)  # as in Regions
 
     @classmethod
-    def of(cls, pictures: Iterable[Regions]) -> Self:
+    def of(cls, pictures: Sequence[Regions]) -> Self:
+        """Their features must have the same columns."""
         columns = zip(*(it.columns for it in pictures), strict=True)
         features, boxes, positions = map(list, columns)
         arrays = (np.concatenate(each, dtype=np.float16) for each in (features, boxes, positions))
-        return cls(np.cumsum([0, *map(len, features)]), *arrays)
+        return cls(np.cumsum([0, *map(len, features)]), *arrays, attributes=pictures[0].attributes)
 
     @classmethod
     def load(cls, folder: Path) -> Self:
@@ -75,7 +77,8 @@ class RegionStore:
 
     def of_picture(self, picture: int) -> Regions:
         rows = slice(*self.starts[picture : picture + 2])
-        return Regions(*(getattr(self, name)[rows].astype(np.float32) for name in COLUMNS))
+        columns = (getattr(self, name)[rows].astype(np.float32) for name in COLUMNS)
+        return Regions(*columns, attributes=self.attributes)
 
     def key(self, picture: int, name: str) -> int:
         """Equal for pictures with the same regions. One without any goes by its name."""
@@ -107,14 +110,14 @@ class RegionStore:
             (it.filename, it.offset, it.shape) if isinstance(it, np.memmap) and it.size else it
             for it in (self.features, self.boxes, self.positions)
         ]
-        return _reopened, (self.starts, *parts)
+        return _reopened, (self.starts, self.attributes, *parts)
 
 
-def _reopened(starts: Ints, *parts: Any) -> RegionStore:
+def _reopened(starts: Ints, attributes: Attributes | None, *parts: Any) -> RegionStore:
     arrays = (
         np.memmap(it[0], np.float16, "r", *it[1:]) if isinstance(it, tuple) else it for it in parts
     )
-    return RegionStore(starts, *arrays)
+    return RegionStore(starts, *arrays, attributes=attributes)
 
 
 # A store of named pictures that only grows, so that work on it survives any interruption.

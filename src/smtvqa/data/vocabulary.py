@@ -15,11 +15,12 @@ import pyarrow.compute as pc
 from smtvqa.core.batch import Sizes
 from smtvqa.core.errors import InputError
 from smtvqa.core.files import read_json, write_file, write_json
+from smtvqa.core.schema import Attributes
 from smtvqa.data.prepared import Split
 from smtvqa.datasets.scoring import Rule, answer_key, plain_spelling
 from smtvqa.text.phrases import usual_roles
 from smtvqa.text.tokenizer import WordTokenizer
-from smtvqa.vision.extractor import is_generic
+from smtvqa.vision.extractor import columns_of, is_generic
 
 UNKNOWN_TAG = "<unknown>"
 VOCABULARY_FILES = _TOKENIZER, _LISTS = "tokenizer.json", "vocabulary.json"
@@ -37,9 +38,11 @@ class Vocabulary:
     feature_scale: list[float] | None  # only for generic features
     counts: list[str]  # the answers that can be counts
     numerals_may_name: bool
+    attributes: Attributes | None  # of true scenes: what the leading features indicate
 
     @classmethod
     def learn(cls, train: Split, most_tokens: int, most_answers: int | None = None) -> Self:
+        train = train.with_attributes(train.used_attributes)
         mean_F, spread_F = train.regions.mean_and_spread(train.pictures, REGIONS_FOR_MEAN)
         # The floor keeps a feature that hardly varies from being blown up into noise.
         scale_F = 1 / (spread_F + SPREAD_FLOOR * spread_F.mean() + 1e-6)
@@ -54,6 +57,7 @@ class Vocabulary:
             scale_F.tolist() if is_generic(train.provenance.extractor) else None,
             counts,
             numerals_may_name=_has_named_numbers(train, counts),
+            attributes=train.regions.attributes,
         )
 
     def grown(self, train: Split, most_tokens: int, most_answers: int) -> Self:
@@ -113,6 +117,10 @@ class Vocabulary:
             tokenizer = WordTokenizer.from_json((folder / _TOKENIZER).read_text("utf-8"))
             vocabulary = cls(tokenizer, **migrated(lists))
             _ = vocabulary.sizes, dict(vocabulary.roles)  # fails on values of the wrong kind
+            if (named := vocabulary.attributes) is not None and (
+                len(columns_of(named)) + 2 != len(vocabulary.feature_mean)
+            ):
+                raise ValueError("its attributes do not fit its features")
             return vocabulary
         except Exception as error:  # tokenizers raises nothing narrower
             raise InputError(f"{folder}: the run's vocabulary is damaged ({error})") from error

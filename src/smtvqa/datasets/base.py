@@ -91,7 +91,7 @@ class Benchmark(ABC):
     ids_restart = False  # in each file
     is_scored_by_id = False  # then a repeated id is an error
     takes_other_ids = False  # whether its scorer passes over answers to other questions
-    where_answers_are = ""  # advice for a file without any
+    where_answers_are = where_regions_are = ""  # advice, for when none are found
 
     # Its layout.
 
@@ -126,8 +126,8 @@ class Benchmark(ABC):
     @abstractmethod
     def read(self, file: QuestionFile, notes: Notes) -> Iterator[Example]: ...
 
-    def read_scenes(self, files: Sequence[QuestionFile]) -> Iterable[Scene] | None:
-        """One for each image, if those question files hold their scenes."""
+    def read_scenes(self, files: Sequence[QuestionFile]) -> Iterator[Scene] | None:
+        """One for each image, if those files hold their scenes. A cache may leave it unread."""
         return None
 
     def content(self, file: QuestionFile) -> tuple[object, ...]:

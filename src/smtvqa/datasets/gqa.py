@@ -1,4 +1,4 @@
-"""GQA: its folders, questions, scene graphs, measures and submissions."""
+"""GQA: its folders, questions, measures and submissions."""
 
 import re
 import statistics
@@ -14,9 +14,7 @@ import pyarrow as pa
 
 from smtvqa.core.errors import InputError, refuse
 from smtvqa.core.schema import (
-    MOST_REGIONS,
     Example,
-    GraphObject,
     Ints,
     clean_question,
     valid_text,
@@ -33,7 +31,8 @@ from smtvqa.datasets.base import (
     text_field,
     visible_files,
 )
-from smtvqa.datasets.json_stream import json_stream, keyed_records
+from smtvqa.datasets.json_stream import keyed_records
+from smtvqa.datasets.scenes import IMAGE_SUFFIX
 from smtvqa.datasets.scoring import Breakdown, Rule, Scores, column
 from smtvqa.datasets.tables import find_columns
 from smtvqa.datasets.tables.columns import unprinted
@@ -66,6 +65,7 @@ class Gqa(Benchmark):
     }
     val_splits = evaluated_splits = ("val", "testdev")
     prefers_pictures = True  # its test splits have no scene graphs
+    where_regions_are = "GQA's test splits have pictures, but no scene graphs."
     is_scored_by_id = True
     takes_other_ids = True  # the answers to all questions serve for the balanced ones
     submission = GqaSubmission()
@@ -174,7 +174,6 @@ def _parquet_split_name(path: Path) -> str:
 
 # GQA's question files, which are one object keyed by question id, or lmms-lab's Parquet.
 
-IMAGE_SUFFIX = ".jpg"
 _PLACE = "question "
 _COLUMNS = "id imageId question answer isBalanced types groups semantic entailed"
 _STEPS_THAT_ONLY_READ_OUT = ("exist", "query: name", "choose name")
@@ -223,40 +222,7 @@ def _details(record: dict[str, Any]) -> dict[str, Any]:
         raise InputError("'types', 'groups', 'semantic' or 'entailed' is not as in GQA") from error
 
 
-# GQA's scene graphs, and the lists of valid and plausible answers that its scorer uses.
-
-
-def holds_graphs(path: Path) -> bool:
-    with json_stream(path) as stream:
-        first = next(stream.names(), None) if stream.peek() == "{" else None
-        return first is not None and stream.peek() == "{" and "objects" in stream.value()
-
-
-def read_graphs(path: Path) -> Iterator[tuple[str, list[GraphObject]]]:
-    """Each picture's name and objects."""
-
-    def named_graph(record: dict[str, Any], place: str) -> tuple[str, list[GraphObject]]:
-        return place.removeprefix("image ") + IMAGE_SUFFIX, to_graph(record)
-
-    problems: list[str] = []
-    records = ((f"image {id}", record) for id, record in keyed_records(path))
-    yield from converted(records, path, named_graph, problems)
-    refuse(problems)
-
-
-def to_graph(record: dict[str, Any]) -> list[GraphObject]:
-    objects, size = record["objects"], [record["width"], record["height"]]
-    if not all(type(side) in (int, float) and side > 0 for side in size):
-        raise InputError("'width' and 'height' must be numbers above 0")
-    if not isinstance(objects, dict) or len(objects) > MOST_REGIONS:
-        raise InputError(f"'objects' must be a JSON object with at most {MOST_REGIONS:,} members")
-    graph = []
-    for id, it in objects.items():
-        try:
-            graph.append(_object(it, objects, size))
-        except (AttributeError, KeyError, TypeError, ValueError) as error:
-            raise InputError(f"object {id} is not as in GQA ({error!r})") from error
-    return graph
+# The lists of valid and plausible answers that its scorer uses.
 
 
 def read_choices(path: Path) -> Iterator[tuple[str, list[str], list[str]]]:
@@ -271,21 +237,6 @@ def read_choices(path: Path) -> Iterator[tuple[str, list[str], list[str]]]:
     records = ((f"question {id}", record) for id, record in keyed_records(path))
     yield from converted(records, path, choices, problems)
     refuse(problems)
-
-
-def _object(record: dict[str, Any], objects: dict[str, Any], size: list[float]) -> GraphObject:
-    x, y, width, height = (float(record[key]) for key in "xywh")
-    box_4 = np.asarray_chkfinite([x, y, x + width, y + height]) / (size * 2)
-    relations = record.get("relations") or ()
-    return GraphObject(
-        text_field(record, "name"),
-        [str(attribute) for attribute in record.get("attributes") or ()],
-        [
-            (text_field(it, "name"), str(objects.get(str(it["object"]), {}).get("name", "")))
-            for it in (relations.values() if isinstance(relations, dict) else relations)
-        ],
-        box_4.clip(0, 1),
-    )
 
 
 # GQA's official measures (Hudson and Manning), all but grounding.

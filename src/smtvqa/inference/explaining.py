@@ -6,7 +6,7 @@ import numpy as np
 from PIL import Image
 
 from smtvqa.core.batch import Batch, Output
-from smtvqa.core.schema import Regions
+from smtvqa.core.schema import ABSENT, Regions
 from smtvqa.data.prepared import Split
 from smtvqa.explain.answer import Answer, AnswerStep, Ending, SeenObject, Word
 from smtvqa.explain.explanation import Explanation
@@ -20,13 +20,16 @@ LIKELIEST = 5
 
 
 def seen_objects(regions: Regions, attributes: Mapping[str, Sequence[str]]) -> list[SeenObject]:
+    """A true scene has attributes of its own, which the run need not know."""
+    attributes = regions.attributes or attributes
     ends = np.cumsum([len(values) for values in attributes.values()], dtype=int)
     return [
         SeenObject(
             tuple(box_4.tolist()),
             {
-                name: values[features_F[end - len(values) : end].argmax()]
+                name: value
                 for (name, values), end in zip(attributes.items(), ends, strict=True)
+                if (value := values[features_F[end - len(values) : end].argmax()]) != ABSENT
             },
         )
         for box_4, features_F in zip(regions.boxes_N4, regions.features_NF, strict=True)

@@ -21,8 +21,7 @@ from smtvqa.data.inputs import require_drawn_for
 from smtvqa.data.prepared import Split
 from smtvqa.data.source import Source, SourceLike
 from smtvqa.data.spec import Features, InputSpec
-from smtvqa.datasets.clevr import read_scenes, to_scene
-from smtvqa.datasets.gqa import holds_graphs, to_graph
+from smtvqa.datasets.scenes import holds_graphs, read_scenes, to_graph, to_scene
 from smtvqa.explain.answer import Answer, AnswerStep
 from smtvqa.explain.explanation import Explanation
 from smtvqa.inference.explaining import explanation_of, seen_objects, steps_of
@@ -291,9 +290,12 @@ def _true_regions(scene: Scene | Mapping[str, Any]) -> Regions:
     try:
         if isinstance(scene["objects"], Mapping):
             return graph_regions(to_graph(dict(scene)))
-        return scene_regions(to_scene(dict(scene), "scene"))
+        read = to_scene(dict(scene), "scene")
     except KeyError as error:
         raise InputError(f"the scene has no {error}") from error
+    for caveat in read.caveats:
+        say(f"the scene has {caveat}")
+    return scene_regions(read)
 
 
 # When a run with `decline=true` says that it cannot answer, where another would guess.
@@ -304,11 +306,16 @@ def _reasons_to_decline(run: Run, data: Split, unknown_words: list[list[str]]) -
         return [None] * len(data)
     # An empty true scene is known to be empty. An empty result may be a picture of anything.
     sees_nothing = (data.region_counts == 0) & (data.provenance.extractor != SCENE)
-    return [_reason(run, *each) for each in zip(unknown_words, sees_nothing, strict=True)]
+    values = data.unknown_values(run.vocabulary.attributes)
+    return [_reason(run, *each) for each in zip(unknown_words, values, sees_nothing, strict=True)]
 
 
-def _reason(run: Run, unknown_words: list[str], sees_nothing: bool) -> str | None:
+def _reason(
+    run: Run, unknown_words: list[str], unknown_values: Sequence[str], sees_nothing: bool
+) -> str | None:
     reasons = ["It finds no object that it knows in the picture."] if sees_nothing else []
+    if unknown_values:
+        reasons.append(f"The scene has what it never learned: {first_few(unknown_values)}.")
     if unknown_words:
         words = [_with_hint(word, run) for word in dict.fromkeys(unknown_words)]
         reasons.append(

@@ -184,13 +184,13 @@ def learned_by(scored_run: ScoredRun) -> Learned:
 
     if model.module_names:
         predictor.answers(sample, note)
-    names = predictor.encoder.attributes_from(data.provenance.extractor)
+    names = data.used_attributes or predictor.encoder.attributes_from(data.provenance.extractor)
     selective = _selective(uses)
     objects = {
         row: seen_objects(data.regions.of_picture(data.image_rows[row]), names)
         for row in {use.row for own in selective.values() for use in own}
     }
-    attributes = [(name, value) for name, values in names.items() for value in values]
+    attributes = [(name, value) for name, values in names.items() for value in values if value]
     found = [_learned_word(scored_run, *it, objects) for it in selective.items()]
     found.sort(key=lambda it: (_best_attribute(it, attributes), it.text))
     return Learned(len(rows), attributes, found, _choices(steps, model.module_names))

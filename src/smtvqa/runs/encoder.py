@@ -9,7 +9,6 @@ from typing import Any, Self
 
 from smtvqa.core.errors import InputError
 from smtvqa.core.hub import HF_PREFIX
-from smtvqa.core.schema import ATTRIBUTES
 from smtvqa.core.trust import require_trusted
 from smtvqa.data.dataset import EncodedSplit
 from smtvqa.data.prepared import Split
@@ -26,7 +25,6 @@ from smtvqa.vision.detector.model import DetectorExtractor
 from smtvqa.vision.extractor import (
     CLEVR,
     DETECTOR_FILE,
-    GRAPH_WIDTH,
     SCENE,
     Extractor,
     digest,
@@ -73,9 +71,9 @@ class Encoder:
         return stored_extractor(run.extractor, run.folder)
 
     def attributes_from(self, identity: str) -> Mapping[str, Sequence[str]]:
-        """What the leading features stand for. Generic ones and GQA's graphs have no names."""
+        """What the leading features stand for. Generic ones and scene graphs have no names."""
         if identity == SCENE:
-            return {} if len(self.run.vocabulary.feature_mean) == GRAPH_WIDTH else ATTRIBUTES
+            return self.run.vocabulary.attributes or {}
         named = not is_generic(identity) and self.extractor
         return named.detector.attributes if isinstance(named, DetectorExtractor) else {}
 

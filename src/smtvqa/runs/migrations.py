@@ -9,8 +9,10 @@ from typing import Any
 import numpy as np
 
 from smtvqa.core.errors import InputError
+from smtvqa.core.schema import ATTRIBUTES
 from smtvqa.data.prepared import Split
 from smtvqa.data.splits import Mask, TrainedOn
+from smtvqa.vision.extractor import SCENE_WIDTH
 
 RUN_FORMAT = 2
 
@@ -39,11 +41,13 @@ def migrated_settings(model: str, stored: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def migrated_vocabulary(format: int, lists: Mapping[str, Any]) -> Mapping[str, Any]:
-    """The content of vocabulary.json. In 0.1.0 every numeral was a count."""
+    """The content of vocabulary.json. Scenes were CLEVR's, and in 0.1.0 every numeral a count."""
     if format > 1:
         return lists
     counts = [it for it in lists["answers"] if it.isdecimal()]
-    return {"feature_scale": None, "counts": counts, "numerals_may_name": False, **lists}
+    attributes = ATTRIBUTES if len(lists["feature_mean"]) == SCENE_WIDTH else None
+    unstored = {"feature_scale": None, "numerals_may_name": False, "attributes": attributes}
+    return {**unstored, "counts": counts, **lists}
 
 
 def migrated_notes(

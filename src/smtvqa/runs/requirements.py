@@ -11,11 +11,9 @@ from smtvqa.data.vocabulary import SPREAD_FLOOR, Vocabulary
 from smtvqa.models import Need
 from smtvqa.runs.config import RunConfig
 from smtvqa.runs.run import ABOUT, Run
-from smtvqa.vision.extractor import input_kind, is_generic
+from smtvqa.vision.extractor import SCENE_WIDTH, input_kind, is_generic
 
 # Refuses a model, by name, on data that lacks what it needs.
-
-_SCENE_WIDTH = sum(map(len, ATTRIBUTES.values())) + 2
 
 
 class Lacking(InputError):
@@ -30,12 +28,10 @@ def reads_programs(config: RunConfig, to_train: bool) -> bool:
 
 def require_needs(config: RunConfig, split: Split, to_train: bool) -> None:
     made, questions = split.provenance, split.questions
-    if Need.ATTRIBUTES in config.needs and (
-        is_generic(made.extractor) or split.regions.width != _SCENE_WIDTH
-    ):
+    if Need.ATTRIBUTES in config.needs and (other := _other_than_clevrs(split)):
         raise Lacking(
             f"{config.preset} needs CLEVR's attributes, from --features scene or clevr, "
-            f"and {made.source} has other features from {made.extractor!r}"
+            f"and {made.source} has {other}"
         )
     if not reads_programs(config, to_train):
         return
@@ -46,6 +42,15 @@ def require_needs(config: RunConfig, split: Split, to_train: bool) -> None:
             f"{config.preset} needs true programs {use}, and {made.source} has none in "
             f"CLEVR's functions for {which}"
         )
+
+
+def _other_than_clevrs(split: Split) -> str | None:
+    if used := split.used_attributes:
+        further = [f"the attribute {name!r}" for name in used if name not in ATTRIBUTES]
+        return first_few(further + sorted(set().union(*split.unknown_values(ATTRIBUTES))))
+    extractor = split.provenance.extractor
+    is_other = is_generic(extractor) or split.regions.width != SCENE_WIDTH
+    return f"other features from {extractor!r}" if is_other else None
 
 
 def supervision(config: RunConfig) -> str:
@@ -99,6 +104,8 @@ def _vouches_for(run: Run, split: Split) -> bool:
 
 def unlike_features(split: Split, vocabulary: Vocabulary) -> str | None:
     """How the split's features differ from the run's, if they clearly do."""
+    if split.regions.attributes and vocabulary.attributes:  # scenes are put into the run's columns
+        return None
     width, trained = split.regions.width, len(vocabulary.feature_mean)
     if not width:
         raise InputError(f"{split.provenance.extractor}: no picture has a region")

@@ -4,6 +4,7 @@ An identity is `scene`, `file:NAME`, or a name for people followed by `#` and a 
 """
 
 import hashlib
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from pathlib import Path
@@ -13,11 +14,13 @@ import numpy as np
 
 from smtvqa.core.hub import HF_PREFIX
 from smtvqa.core.schema import (
+    ABSENT,
     ATTRIBUTES,
     FOCAL_PIXELS,
     IMAGE_HEIGHT,
     IMAGE_WIDTH,
     RADIUS,
+    Attributes,
     Floats,
     GraphObject,
     Regions,
@@ -66,27 +69,62 @@ def is_generic(identity: str) -> bool:
 _GROUND_HALF_WIDTH = 3.0
 # Half the width and height of each shape's outline from CLEVR's camera, in radii.
 _OUTLINE = {"sphere": (1.0, 1.0), "cylinder": (1.0, 1.35), "cube": (1.3, 1.45)}
-_COLUMNS = [(name, value) for name, values in ATTRIBUTES.items() for value in values]
+_USUAL_RADIUS = 0.5
+SCENE_WIDTH = sum(map(len, ATTRIBUTES.values())) + 2  # of CLEVR's scenes
+_NOUNS = ("shape", "name", "class", "category", "label", "kind", "type")  # last in a description
+
+
+def columns_of(attributes: Attributes) -> list[tuple[str, str]]:
+    return [(name, value) for name, values in attributes.items() for value in values]
+
+
+def attributes_with(columns: Iterable[tuple[str, str]]) -> Attributes:
+    """Those names with those values. CLEVR's own get all of its columns, as its detector has."""
+    values = defaultdict(set)
+    for name, value in columns:
+        values[name].add(value)
+    names = [name for name, own in values.items() if own != {ABSENT}]
+    if not names or (
+        ATTRIBUTES.keys() == set(names) and all(values[it] <= set(ATTRIBUTES[it]) for it in names)
+    ):
+        return ATTRIBUTES
+    names.sort(key=lambda it: (it in _NOUNS, it != "size", it))
+    return {name: tuple(sorted(values[name])) for name in names}
 
 
 def scene_regions(scene: Scene) -> Regions:
-    """Features are 15 attribute indicators, then the position along the camera's ground axes."""
-    indicators = [
-        [it.attributes[name] == value for name, value in _COLUMNS] for it in scene.objects
-    ]
+    """Features are an indicator for each attribute's values, then the position on the ground."""
+    described = [it.attributes for it in scene.objects]
+    names = set().union(*described)
+    attributes = attributes_with((name, it.get(name, ABSENT)) for it in described for name in names)
+    columns = columns_of(attributes)
+    indicators = [[it.get(name, ABSENT) == value for name, value in columns] for it in described]
     coords_N3 = np.reshape([it.coords for it in scene.objects], (-1, 3))
     axes_32 = np.transpose([scene.directions["right"], scene.directions["behind"]])
     positions_N2 = coords_N3 @ axes_32 / _GROUND_HALF_WIDTH
-    features_NF = np.hstack([np.reshape(indicators, (-1, len(_COLUMNS))), positions_N2])
+    features_NF = np.hstack([np.reshape(indicators, (-1, len(columns))), positions_N2])
     boxes_N4 = np.reshape([_estimated_box(it) for it in scene.objects], (-1, 4)).clip(0, 1)
-    return Regions(features_NF, boxes_N4, positions_N2)
+    return Regions(features_NF, boxes_N4, positions_N2, attributes=attributes)
+
+
+def in_columns_of(wanted: Attributes, features_NF: Floats, own: Attributes) -> Floats:
+    """A scene's features with other columns. A value that they lack sets none of them."""
+    if own is wanted:
+        return features_NF
+    places = {column: n for n, column in enumerate(columns_of(own))}
+    columns = columns_of(wanted)
+    moved_NF = np.zeros((len(features_NF), len(columns) + 2), features_NF.dtype)
+    shared = [n for n, it in enumerate(columns) if it in places]
+    moved_NF[:, [*shared, -2, -1]] = features_NF[:, [*(places[columns[n]] for n in shared), -2, -1]]
+    moved_NF[:, [n for n, (name, it) in enumerate(columns) if name not in own and it == ABSENT]] = 1
+    return moved_NF
 
 
 def _estimated_box(thing: SceneObject) -> tuple[float, float, float, float]:
     """CLEVR's scenes have no boxes, so this is a loose one from size, shape and depth."""
     x, y, depth = thing.pixel
-    radius = FOCAL_PIXELS * RADIUS[thing.attributes["size"]] / depth
-    across, up = (radius * scale for scale in _OUTLINE[thing.attributes["shape"]])
+    radius = FOCAL_PIXELS * RADIUS.get(thing.attributes.get("size", ""), _USUAL_RADIUS) / depth
+    across, up = (radius * it for it in _OUTLINE.get(thing.attributes.get("shape", ""), (1, 1)))
     return (
         (x - across) / IMAGE_WIDTH,
         (y - up) / IMAGE_HEIGHT,
@@ -95,10 +133,10 @@ def _estimated_box(thing: SceneObject) -> tuple[float, float, float, float]:
     )
 
 
-# `--features scene` on GQA: each object's true name, attributes and relations.
+# `--features scene` on a scene graph: each object's true name, attributes and relations.
 
 _CODE_BYTES = 32
-GRAPH_WIDTH = 3 * 8 * _CODE_BYTES
+_GRAPH_WIDTH = 3 * 8 * _CODE_BYTES
 
 
 def graph_regions(objects: Sequence[GraphObject]) -> Regions:
@@ -110,7 +148,7 @@ def graph_regions(objects: Sequence[GraphObject]) -> Regions:
         for it in objects
     ]
     boxes_N4 = np.reshape([it.box_4 for it in objects], (-1, 4))
-    return Regions.in_boxes(np.reshape(features, (-1, GRAPH_WIDTH)), boxes_N4)
+    return Regions.in_boxes(np.reshape(features, (-1, _GRAPH_WIDTH)), boxes_N4)
 
 
 def _bag(words: Iterable[str]) -> Floats:

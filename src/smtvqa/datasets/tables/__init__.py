@@ -61,7 +61,7 @@ def find_columns(path: Path | Rows, named: Mapping[str, str]) -> dict[str, str]:
         raise InputError(f"{path}: {error}") from error
 
 
-def unused_columns(path: Path, columns: Mapping[str, str]) -> list[str]:
+def unused_columns(path: Path | Rows, columns: Mapping[str, str]) -> list[str]:
     return [it for it in _format(path).header(path, columns) if it not in columns.values()]
 
 

@@ -26,7 +26,8 @@ from smtvqa.core.schema import (
     clean_question,
 )
 from smtvqa.datasets.base import Benchmark, Notes, QuestionFile, SplitFiles, converted
-from smtvqa.datasets.clevr import Clevr, lacks_positions, to_scene, with_positions_in_order
+from smtvqa.datasets.clevr import Clevr
+from smtvqa.datasets.scenes import to_scene
 from smtvqa.datasets.scoring import (
     Breakdown,
     Rule,
@@ -73,6 +74,9 @@ class Table(Benchmark):
         convert = partial(_examples, file, by_index, cache(partial(_holds_coordinates, file)))
         for examples in converted(rows_of(file, notes), file.path, convert, notes.problems):
             yield from examples
+
+    def read_scenes(self, files: Sequence[QuestionFile]) -> Iterator[Scene] | None:
+        return _scenes(files) if "scene" in files[0].columns else None
 
     def rule(self, questions: pa.Table) -> Rule:
         """It depends on how many answers the questions have."""
@@ -312,21 +316,16 @@ def _question(said: Any) -> str:
     return _CALL_FOR_BREVITY.sub("", _PICTURE_TOKEN.sub("", text_of(said, "question")).strip())
 
 
-# CLEVR's scenes, where a table has one in each row.
+# Scenes, where a table has one in each row.
 
 
-def read_table_scenes(files: Sequence[QuestionFile]) -> tuple[dict[str, Scene], int]:
-    """The scenes by image, and how many of them have no positions of their own."""
+def _scenes(files: Sequence[QuestionFile]) -> Iterator[Scene]:
     scenes: dict[str, Scene] = {}
-    without_positions = set()
 
     def add(path: Path, row: dict[str, Any], _: str) -> None:
         image, record = image_of(row, path), row["scene"]
         if not isinstance(record, dict):
             raise InputError("the scene must be a JSON object")
-        if lacks_positions(record):
-            record = with_positions_in_order(record)
-            without_positions.add(image)
         if scenes.setdefault(image, scene := to_scene(record, image)) != scene:
             raise InputError(f"an earlier row has another scene for {image}")
 
@@ -335,7 +334,7 @@ def read_table_scenes(files: Sequence[QuestionFile]) -> tuple[dict[str, Scene], 
         rows = read_rows(file.table, file.columns, problems)
         list(converted(rows, file.path, partial(add, file.path), problems))
     refuse(problems)
-    return scenes, len(without_positions)
+    yield from scenes.values()
 
 
 # How the answers in a user's table are scored.

@@ -19,8 +19,8 @@ from smtvqa.core.errors import InputError, first_few
 from smtvqa.core.progress import Progress, say
 from smtvqa.core.schema import ATTRIBUTES, IMAGE_HEIGHT, IMAGE_WIDTH, LabelledImage, Scene
 from smtvqa.datasets.boxes import read_coco
-from smtvqa.datasets.clevr import read_scenes
 from smtvqa.datasets.pictures import find_moved_pictures, find_pictures
+from smtvqa.datasets.scenes import read_scenes
 from smtvqa.vision.boxes import around, centres, extents, shared_areas
 from smtvqa.vision.detector.model import MOST_VALUES
 from smtvqa.vision.detector.networks import as_input
@@ -72,6 +72,14 @@ def clevr_labels(folder: Path, split: str = "train", first_number: int = 0) -> l
 
 def labels_of_scene(scene: Scene, picture: Path) -> LabelledImage:
     """CLEVR's scenes have no boxes, so each is traced through its own camera."""
+    for it in scene.objects:
+        if it.attributes.get("size") not in ATTRIBUTES["size"] or (
+            it.attributes.get("shape") not in ATTRIBUTES["shape"]
+        ):
+            raise InputError(
+                f"{picture}: boxes are traced only for CLEVR's sizes and shapes, not for a "
+                f"{' '.join(it.attributes.values())}. Give the boxes in a COCO file."
+            )
     view = view_of(scene)
     shown = [place for place, pixels in enumerate(view.visible_pixels) if pixels]
     centres_N2 = np.reshape([it.pixel[:2] for it in scene.objects], (-1, 2))

@@ -1,0 +1,129 @@
+"""Scenes with any attributes."""
+
+import json
+from random import Random
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import smtvqa
+from smtvqa import InputError
+from smtvqa.core.schema import ATTRIBUTES
+from smtvqa.data.source import Source
+from smtvqa.datasets.scenes import to_scene
+from smtvqa.inference.explaining import seen_objects
+from smtvqa.runs.run import Run
+from smtvqa.vision.extractor import scene_regions
+
+CUBE = {"size": "small", "color": "red", "material": "metal", "shape": "cube"}
+SHAPES, PATTERNS = ("cone", "ring", "torus"), ("dotted", "striped")
+OBJECTS = st.one_of(
+    st.just(CUBE),
+    st.fixed_dictionaries(
+        {"shape": st.sampled_from(["cube", "torus"])},
+        optional={"color": st.sampled_from(["red", "pink"]), "floor": st.sampled_from(["1", "2"])},
+    ),
+)
+
+
+def rows_about(*scenes):
+    return [{"scene": {"objects": it}, "question": "Is it?", "answer": "yes"} for it in scenes]
+
+
+def toy_rows(count, seed):
+    rng, rows = Random(seed), []
+    for _ in range(count):
+        objects = [
+            {"shape": rng.choice(SHAPES), "pattern": rng.choice(PATTERNS)}
+            for _ in range(rng.randint(2, 6))
+        ]
+        for shape in SHAPES:
+            answer = sum(it["shape"] == shape for it in objects)
+            question = f"How many {shape} things are there?"
+            rows.append({"scene": {"objects": objects}, "question": question, "answer": answer})
+    return rows
+
+
+@pytest.fixture(scope="module")
+def toy_run(tmp_path_factory):
+    out = tmp_path_factory.mktemp("toy") / "run"
+    return smtvqa.train(toy_rows(150, 0), out, steps=150, settings={"batch_size": 32}).folder
+
+
+@given(st.lists(st.lists(OBJECTS, max_size=3), min_size=1, max_size=4))
+def test_a_scene_keeps_its_meaning_and_its_key_among_any_others(scenes):
+    together, alone = (Source(rows_about(*it)).split("all") for it in (scenes, scenes[:1]))
+    for objects, row in zip(scenes, together.image_rows, strict=True):
+        seen = seen_objects(together.regions.of_picture(row), {})
+        assert [it.attributes for it in seen] == objects
+    assert together.picture_keys[0] == alone.picture_keys[0]
+    if scenes[0]:
+        wanted = together.used_attributes
+        ours, theirs = (it.with_attributes(wanted) for it in (together, alone))
+        assert np.array_equal(
+            *(it.regions.of_picture(it.image_rows[0]).features_NF for it in (ours, theirs))
+        )
+
+
+def test_clevrs_objects_keep_the_columns_of_its_detector():
+    regions = scene_regions(to_scene({"objects": [CUBE | {"id": 7, "mass": 0.5}]}, "a"))
+    assert regions.attributes == ATTRIBUTES
+    assert np.flatnonzero(regions.features_NF[0, :15]).tolist() == [0, 3, 11, 12]
+
+
+def test_words_counts_and_booleans_are_attributes_and_the_rest_is_named():
+    thing = {"kind": "cup", "full": False, "x": 40, "mass": 0.5, "attributes": {"handles": 2}}
+    scene = to_scene({"objects": [thing]}, "a")
+    assert scene.objects[0].attributes == {"kind": "cup", "full": "not full", "handles": "2"}
+    assert [it.split(",")[0] for it in scene.caveats] == ["'mass'", "'x'", "no positions"]
+
+
+def test_a_run_learns_other_attributes_and_reads_every_file_alike(toy_run, tmp_path):
+    attributes = Run.open(toy_run).vocabulary.attributes
+    assert attributes == {"pattern": list(PATTERNS), "shape": list(SHAPES)}
+    no_cones = [it for it in toy_rows(60, 1) if "cone" not in str(it["scene"])]
+    assert smtvqa.evaluate(toy_run, no_cones, split="all").accuracy > 90
+    smtvqa.prepare(no_cones, out=tmp_path / "ready")
+    assert smtvqa.evaluate(toy_run, tmp_path / "ready", split="all").accuracy > 90
+    things = [("torus", "dotted"), ("torus", "striped"), ("ring", "dotted")]
+    scene = {"objects": [{"shape": shape, "pattern": pattern} for shape, pattern in things]}
+    explained = smtvqa.load(toy_run).explain(scene, "How many torus things are there?")
+    assert explained.answer == "2" and "striped torus" in str(explained)
+    page = smtvqa.report(toy_run, out=tmp_path / "report.html", data=no_cones, split="all")
+    assert "striped" in page.read_text()
+
+
+def test_a_new_value_is_named_and_taken_for_no_other(toy_run, capsys):
+    objects = [{"shape": "star", "pattern": "dotted", "age": "old"}, {"shape": "ring"}]
+    answer = smtvqa.load(toy_run).ask({"objects": objects}, "How many ring things are there?")
+    assert [it.attributes for it in answer.objects] == objects
+    warnings = capsys.readouterr().err
+    assert "an object without a pattern, the shape 'star'" in warnings and "'age'" in warnings
+    split = Source(rows_about(objects)).split("all")
+    split = split.with_attributes(Run.open(toy_run).vocabulary.attributes)
+    assert split.regions.features[:, :5].tolist() == [[1, 0, 0, 0, 0], [0, 0, 0, 1, 0]]
+
+
+def test_the_shipped_model_declines_only_the_scenes_with_a_new_value():
+    scenes = [{"objects": [CUBE]}, {"objects": [CUBE, CUBE | {"shape": "torus"}]}]
+    rows = [{"scene": it, "question": "How many cubes are there?"} for it in scenes]
+    known, new = smtvqa.predict("clevr", rows)
+    assert (known["answer"], new["answer"]) == ("1", None) and "'torus'" in new["reason"]
+
+
+def test_a_value_of_the_val_split_alone_gets_no_column(quick_train, tmp_path, capsys):
+    splits = {"train": rows_about([CUBE]), "val": rows_about([CUBE | {"shape": "torus"}])}
+    rows = [it | {"split": name} for name, own in splits.items() for it in own]
+    assert Run.open(quick_train(tmp_path / "run", rows).folder).vocabulary.sizes.features == 17
+    assert "the shape 'torus'" in capsys.readouterr().err
+
+
+def test_a_model_that_needs_clevrs_attributes_names_the_other(world, val_scenes, tmp_path):
+    (changed := tmp_path / "scenes.json").write_text(
+        json.dumps(json.loads(val_scenes.read_text())).replace('"cube"', '"torus"')
+    )
+    questions = world / "questions" / "CLEVR_val_questions.json"
+    with pytest.raises(InputError, match=r"ns-vqa needs CLEVR's attributes.* the shape 'torus'"):
+        smtvqa.train(questions, tmp_path / "run", preset="ns-vqa", scenes=changed)
