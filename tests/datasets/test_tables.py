@@ -256,6 +256,9 @@ def test_a_split_that_lacks_shards_is_used_only_on_request(tmp_path, backbone, s
         shard = table(tmp_path / f"{name}-00000-of-00003.csv", ROWS[:1])
     with pytest.raises(InputError, match="has only 1 of its 3 files"):
         smtvqa.prepare(tmp_path, features=backbone)
+    (tmp_path / "given.txt").write_text("None")
+    with pytest.raises(InputError, match="has only 1 of its 3 files"):
+        smtvqa.score(tmp_path / "given.txt", tmp_path)
     assert len(smtvqa.prepare(tmp_path, features=backbone, skip_unusable=True)) == len(splits)
     assert smtvqa.prepare(shard, features=backbone) == {"all": 1}
 

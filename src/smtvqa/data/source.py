@@ -162,6 +162,7 @@ class Source:
             split = self._prepared(name)
             return split.with_left_out(), split.benchmark
         refuse(self.questions(name).problems)
+        refuse([] if self.inputs.skip_unusable else self._missing_shards([name]))
         return self.questions(name).table, self.questions(name).benchmark
 
     def all_rows(self) -> pa.Table:
@@ -227,10 +228,11 @@ class Source:
                 name: it.answered(self.inputs.skip_unusable) if answers == "all" else it
                 for name, it in found.items()
             }
+        for file in (file for name in names for file in self._files_of(name).questions):
+            self.reading.require_chosen_columns(file, needs_answers=answers != "none")
+        may_lack = self.inputs.skip_unusable or self.inputs.is_resumed
+        refuse_or_skip(self._missing_shards(names), may_lack, "splits")
         parts = {name: self.unjoined(name) for name in names}
-        if self.path.is_dir():  # a shard that is named is wanted alone
-            lacking = [it for name in names for it in missing_shards(self.files[name])]
-            refuse_or_skip(lacking, self.inputs.skip_unusable or self.inputs.is_resumed, "splits")
         needing = [it for it in parts.values() if _needs_answers(it, answers)]
         fatal = [problem for it in parts.values() for problem in it.questions.problems]
         gaps = [problem for it in needing for problem in it.unanswered()]
@@ -257,6 +259,15 @@ class Source:
                 pq.write_table(self._rows_of(list(splits)), folder / _ALL_ROWS, compression="zstd")
             manifest = {"benchmark": self.benchmark.name, "reading": asdict(self.reading)}
             write_json(folder / _MANIFEST, manifest)
+
+    def _files_of(self, name: str) -> SplitFiles:
+        self.require_split(name)
+        return self.files[name]
+
+    def _missing_shards(self, names: Sequence[str]) -> list[str]:
+        """A shard that is named is wanted alone."""
+        names = names if self.path.is_dir() else []
+        return [it for name in names for it in missing_shards(self._files_of(name))]
 
     def _rows_of(self, names: Sequence[str]) -> pa.Table:
         tables = {name: self.table(name)[0] for name in names}

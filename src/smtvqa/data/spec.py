@@ -99,7 +99,7 @@ class Reading:
     def columns_for(self, source: Path, named: Mapping[str, str]) -> dict[str, str]:
         """The `named` ones win. A table that lacks one of the others goes by the usual names."""
         known = {
-            role: Remembered(name, self.passed_over.get(role, role) if role in self.columns else "")
+            role: Remembered(name)
             for role, name in {**self.found_columns, **self.columns}.items()
             if not name or name not in named.values()
         }
@@ -120,7 +120,7 @@ class Reading:
                 was = "as in training" if used[role] == known[role] else f"not {known[role]!r}"
                 say(f"{path}: the {role} is read from the column {used[role]!r}, {was}")
         found = {role: {it.get(role, "") for it in tables.values()} for role in _KEPT_ROLES}
-        unused = [name for it in (tables.items() if named else ()) for name in unused_columns(*it)]
+        unused = [name for it in tables.items() if named for name in unused_columns(*it)]
         usual = {role: min(candidates(role, unused, {}), default="") for role in named}
         return replace(
             self,
@@ -128,6 +128,17 @@ class Reading:
             columns={**self.columns, **{role: name or "" for role, name in named.items()}},
             found_columns={r: min(it) for r, it in found.items() if len(it) == 1 and min(it)},
         )
+
+    def require_chosen_columns(self, file: QuestionFile, needs_answers: bool) -> None:
+        """Refuses a table that, for want of a named column, is read from the one passed over."""
+        for role, name in self.columns.items():
+            used, usual = file.columns.get(role), self.passed_over.get(role, role)
+            is_needed = needs_answers or role != "answer"
+            if used and is_needed and name.casefold() != used.casefold() == usual.casefold():
+                raise InputError(
+                    f"{file.path}: there is no column {name!r}, which training took for the {role} "
+                    f"in place of {usual!r}. Choose with --column {role}=NAME."
+                )
 
     def after_prepared(self, folder: Path, made: Self) -> Self:
         """Prepared data cannot be read in another way."""

@@ -140,7 +140,8 @@ def missing_shards(files: SplitFiles) -> list[str]:
     paths = [it.path for it in files.questions]
     if not (match := _SHARD.fullmatch(paths[0].stem)) or int(match[1] or 0) <= len(paths):
         return []
-    return [f"{paths[0]}: its split has only {len(paths)} of its {int(match[1])} files"]
+    cause = f"its split has only {len(paths)} of its {int(match[1])} files"
+    return [f"{paths[0]}: {cause}. Fetch the others, or name one file"]
 
 
 def names_a_split(paths: Sequence[Path], root: Path) -> bool:

@@ -6,7 +6,7 @@ import math
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from typing import Any, Self
+from typing import Any
 
 from smtvqa.core.errors import InputError, first_few, unknown_name
 from smtvqa.core.schema import answer_text, valid_text
@@ -45,12 +45,6 @@ ROWS_ABOVE_HEADER = 50
 class Remembered(str):
     """The name of a run's own column. In a table that lacks it, the usual names count."""
 
-    passed_over: str  # but for this one, which the table of training had too
-
-    def __new__(cls, name: str, passed_over: str = "") -> Self:
-        (remembered := super().__new__(cls, name)).passed_over = passed_over
-        return remembered
-
 
 def require_roles(named: Mapping[str, str]) -> None:
     for role in named:
@@ -83,16 +77,10 @@ def fit_as_header(cells: Sequence[str], named: Mapping[str, str]) -> tuple[int, 
 
 def assign_roles(header: Sequence[str], named: Mapping[str, str]) -> dict[str, str]:
     """A role that is named as "" gets no column."""
-    given, named, columns, problems = named, _binding(named, header), {}, []
+    named, columns, problems = _binding(named, header), {}, []
     for role in USUAL_NAMES:
-        found, own = candidates(role, header, named), given.get(role)
-        shunned = own.passed_over if isinstance(own, Remembered) and role not in named else ""
-        if shunned and _plain(shunned) in map(_plain, found):
-            problems.append(
-                f"there is no column {own!r}, which training took for the {role} in place of "
-                f"{shunned!r}. Choose with --column {role}=NAME."
-            )
-        elif len(found) == 1:
+        found = candidates(role, header, named)
+        if len(found) == 1:
             columns[role] = found[0]
         elif found:
             advice = f"Choose with --column {role}=NAME" if len(set(found)) > 1 else "Rename one"
