@@ -6,6 +6,7 @@ from types import SimpleNamespace
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 import torch
 from hypothesis import given
@@ -178,3 +179,18 @@ def test_a_bad_row_is_named(rows, backbone, change, message):
 def test_what_is_no_table_is_refused(source, message):
     with pytest.raises(InputError, match=message):
         smtvqa.prepare(source)
+
+
+def test_early_prepared_data_is_read_if_it_has_its_pictures_keys(scene_rows, run, tmp_path):
+    smtvqa.prepare(scene_rows, out=(ready := tmp_path / "ready"))
+    expected, stored = smtvqa.evaluate(run, ready).correct, ready / "all" / "questions.parquet"
+    about = json.loads((ready / "all" / "split.json").read_text())
+    del about["attributes"]
+    (ready / "all" / "split.json").write_text(json.dumps(about))
+    (ready / "prepared.json").write_text('{"is_closure": false}')
+    early = pq.read_table(stored).drop_columns(["references", "is_vqa", "answer_type"])
+    pq.write_table(early, stored)
+    assert smtvqa.evaluate(run, ready).correct == expected
+    pq.write_table(early.drop_columns("picture_key"), stored)
+    with pytest.raises(InputError, match="prepare again"):
+        smtvqa.evaluate(run, ready)

@@ -80,7 +80,8 @@ class Table(Benchmark):
 
     def rule(self, questions: pa.Table) -> Rule:
         """It depends on how many answers the questions have."""
-        if questions["references"].null_count == len(questions):
+        has_lists = "references" in questions.column_names  # not if an early version prepared it
+        if not has_lists or questions["references"].null_count == len(questions):
             return TableRule()
         is_vqa = pc.all(pc.or_(questions["is_vqa"], questions["answer"].is_null())).as_py()
         return VqaTableRule() if is_vqa else SeveralAnswersRule()
