@@ -179,7 +179,7 @@ class Blend:
                 hops_LNNB = (
                     weight_LMB[:, None] * relation_LNNB
                     if hops_LNNB is None
-                    else torch.addcmul(hops_LNNB, weight_LMB[:, None], relation_LNNB)
+                    else hops_LNNB.addcmul_(weight_LMB[:, None], relation_LNNB)
                 )
             elif effect := operator.effect(context):
                 self._effects.append((weight_LMB, effect))
@@ -192,7 +192,7 @@ class Blend:
         # One unbind is far cheaper to differentiate than L selections.
         if hops_LNNB is not None:
             others_NN1 = 1 - torch.eye(hops_LNNB.shape[1], device=hops_LNNB.device)[..., None]
-            self._hops = (hops_LNNB * others_NN1).unbind()
+            self._hops = hops_LNNB.mul_(others_NN1).unbind()  # in place, for it is large
             stays_L1B = stays_L1B - reduce(torch.add, hop_weights)
         for weight_LMB, _ in self._effects:
             stays_L1B = stays_L1B - weight_LMB.sum(dim=1, keepdim=True)
