@@ -55,6 +55,11 @@ def test_another_source_is_encoded_like_training(train, val_questions, val_scene
     assert soft.collate(list(soft))[1].nonzero().tolist() == [[0, train.answers.index("yes")]]
 
 
+def test_a_val_file_alone_is_warned_of(val_questions, val_scenes, question_file, capsys):
+    smtvqa.dataset(question_file(val_questions, "my_val.json"), scenes=val_scenes)
+    assert "give the training dataset as like=" in capsys.readouterr().err
+
+
 def test_other_features_are_refused(train, pictured):
     assert smtvqa.dataset(pictured, features=Halves()).sizes.generic
     with pytest.raises(InputError, match="give both one features="):

@@ -50,10 +50,10 @@ class Batch:
     def tensors(self) -> dict[str, Tensor]:
         return {name: it for name, it in vars(self).items() if isinstance(it, Tensor)}
 
-    def to(self, device: torch.device) -> Self:
+    def to(self, device: torch.device | str) -> Self:
         return self._with_each(lambda it: it.to(device, non_blocking=True))
 
-    def pinned(self) -> Self:
+    def pin_memory(self) -> Self:  # the name that a DataLoader looks for
         return self._with_each(Tensor.pin_memory)
 
     def padded(self, tokens: int, regions: int) -> Self:

@@ -247,7 +247,7 @@ def pinned_ahead(steps: Generator[list[Part], None, None]) -> Generator[list[Par
     """For a GPU, which would idle while the next step is cut and copied."""
 
     def pinned() -> list[Part]:
-        return [it._replace(batch=it.batch.pinned()) for it in next(steps, [])]
+        return [it._replace(batch=it.batch.pin_memory()) for it in next(steps, [])]
 
     own_gpu = partial(torch.cuda.set_device, torch.cuda.current_device())
     with closing(steps), ThreadPoolExecutor(1, initializer=own_gpu) as thread:

@@ -1,6 +1,7 @@
 """`dataset`: a split as a plain torch Dataset, for a training loop that is not ours."""
 
 import operator
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from os import PathLike
@@ -20,12 +21,14 @@ from smtvqa.data.source import Source, SourceLike
 from smtvqa.data.spec import Features, InputSpec
 from smtvqa.data.splits import for_training, split_to_evaluate, split_to_train, training_splits
 from smtvqa.data.vocabulary import Vocabulary
+from smtvqa.datasets.base import WHOLE_FILE
 from smtvqa.models import Model
 from smtvqa.runs.config import TrainSettings
 from smtvqa.runs.requirements import unlike_features
 from smtvqa.vision.extractor import digest
 
 NO_TARGET = -100  # which cross_entropy ignores, and no argmax equals
+_HELD_OUT = re.compile(r"(?<![a-z])(val|valid|validation|dev|test)(?![a-z])", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -122,6 +125,11 @@ def dataset(
         raise InputError(
             f"{opened.path} has no train split to take the words and answers from. "
             "Give your training dataset as like=."
+        )
+    if not learned and trained_on == WHOLE_FILE and _HELD_OUT.search(opened.path.stem):
+        say(
+            f"warning: {opened.path} is taken as training data, with a vocabulary of its own. "
+            "To score a model on it, give the training dataset as like="
         )
     parts: dict[str | None, Split] = {}
     if not learned or (trained_on and split in ("train", "val")):
