@@ -18,6 +18,7 @@ from smtvqa.training.trainer import Trainer
 from tests.support.own_code import Bag
 from tests.support.training import QUICK, same_tensors
 
+TINY = QUICK | {"heads": 2}
 SETTINGS = {"hidden": 6, "shift": -0.5, "note": "x", "batch_size": 16, "validations": 2}
 
 
@@ -96,12 +97,12 @@ def test_a_run_cannot_name_a_module_to_import(bag, tmp_path, name):
     assert "this" not in sys.modules
 
 
-def test_the_least_model_may_tie_weights_and_norm_batches(world, tmp_path):
+def test_the_least_model_may_tie_weights_read_them_and_norm_batches(world, tmp_path):
     class Least(smtvqa.Model):
         def __init__(self, settings, sizes):
             super().__init__(settings, sizes)
             self.layer, self.norm = nn.Linear(sizes.features, sizes.answers), nn.BatchNorm1d(17)
-            self.same = self.layer
+            self.same, self.first = self.layer, self.layer.bias[0].item()
 
         def forward(self, batch):
             return smtvqa.Output(self.same(self.norm(batch.features_BNF.sum(1))))
@@ -109,6 +110,7 @@ def test_the_least_model_may_tie_weights_and_norm_batches(world, tmp_path):
     assert RunConfig.from_preset(None, Least).training.steps == USUAL_STEPS
     out = smtvqa.train(world, tmp_path / "run", model=Least, steps=4).folder
     assert smtvqa.evaluate(smtvqa.load(out, model=Least), world).total == 200
+    assert smtvqa.train(world, tmp_path / "tuned", model=Least, from_run=out).steps == 4
 
 
 def settings_with(**fields):
@@ -126,6 +128,8 @@ def returning(change):
         (returning(lambda it: it), r"must return smtvqa.Output\(logits\), not Tensor"),
         (returning(lambda it: smtvqa.Output(it[:, :3])), r"not \(batch, answers\)"),
         (returning(lambda it: smtvqa.Output(it, {"l2": it})), "'l2' must be a tensor of one"),
+        ({"__init__": lambda self, sizes: None}, r"must take \(self, settings, sizes\)"),
+        ({"__init__": smtvqa.Model.__init__}, "no weights"),
         ({"settings_type": dict}, "subclass of smtvqa.Settings"),
         ({"settings_type": settings_with(hidden=1)}, "put @dataclass"),
         ({"settings_type": dataclass(settings_with(steps=1), frozen=True)}, "also a setting"),
@@ -165,6 +169,14 @@ def test_a_file_builds_on_a_preset_and_is_then_not_needed(world, tmp_path, cli):
     file.unlink()
     assert smtvqa.train(world, tmp_path / "tuned", from_run=out).steps == 3
     assert about(tmp_path / "tuned")["settings"]["learning_rate"] == 8e-4
+
+
+def test_files_of_one_name_are_told_apart(world, tmp_path):
+    for model in ("smt", "transformer"):
+        (file := tmp_path / "mine.toml").write_text(f'model = "{model}"')
+        smtvqa.train(world, tmp_path / model, preset=file, steps=1, settings=TINY)
+    rows = smtvqa.compare(world, [tmp_path / "smt", tmp_path / "transformer"])
+    assert [it.name for it in rows] == ["mine.toml model=smt", "mine.toml model=transformer"]
 
 
 @pytest.mark.parametrize(

@@ -91,6 +91,8 @@ def test_bad_regions_are_refused(pictured, make, message):
         smtvqa.prepare(pictured, features=giving(make))
 
 
-def test_an_identity_is_needed(pictured):
+def test_an_object_with_an_identity_is_needed(pictured):
+    with pytest.raises(InputError, match=r"as in Halves\(\)"):
+        smtvqa.prepare(pictured, features=Halves)
     with pytest.raises(InputError, match="needs an identity"):
         smtvqa.prepare(pictured, features=type("Mine", (smtvqa.Extractor,), {})())

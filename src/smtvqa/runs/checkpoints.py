@@ -68,8 +68,7 @@ def require_weights_for_its_size(run: Run, checkpoint: str) -> None:
     sizes = [it for it in vars(run.config.model).values() if type(it) is int]
     if sum(sizes) <= MOST_REPEATS:  # it is small anyway, and this check takes a second
         return
-    with torch.device("meta"):
-        weights = sum(it.numel() for it in new_model(run).parameters())
+    weights = sum(it.numel() for it in run.config.skeleton(run.vocabulary.sizes).parameters())
     path = run.folder / CHECKPOINTS[checkpoint]
     if weights > (path.stat().st_size if path.exists() else 0):
         raise InputError(f"{path} does not fit the run's model, which has {weights:,} weights")

@@ -1,6 +1,7 @@
 """A run's settings: a preset, then the user's overrides."""
 
 import dataclasses
+import inspect
 import json
 import math
 from collections.abc import Mapping
@@ -9,6 +10,7 @@ from functools import partial
 from os import PathLike, fspath
 from typing import Any, Self
 
+import torch
 from torch import Tensor
 
 from smtvqa.core.batch import Batch, Output, Sizes
@@ -115,11 +117,12 @@ class RunConfig:
         else:
             origin = our_presets().get(name, Preset(name))
         origin = dataclasses.replace(origin, model=model_name)
-        return cls._of(origin, model_named(model_name, model), about["settings"])
+        _require_interface(model := model_named(model_name, model))
+        return cls._of(origin, model, about["settings"])
 
     @classmethod
     def _of(cls, origin: Preset, model: type[Model], values: Mapping[str, Any]) -> Self:
-        known = [*_setting_names(model), *TrainSettings.names()]
+        known = [*model.settings_type.names(), *TrainSettings.names()]
         for name in values:
             if name not in known:
                 raise InputError(unknown_name("setting", name, known))
@@ -150,8 +153,21 @@ class RunConfig:
     def new_model(self, sizes: Sizes) -> Model:
         model = self.model_type(self.model, sizes)
         if self.model_name not in MODELS:  # ours are held to it by their tests
+            if not list(model.parameters()):
+                raise InputError(f"{self.model_type.__name__} has no weights to train")
             model.register_forward_hook(partial(_require_output, sizes.answers))
         return model
+
+    def skeleton(self, sizes: Sizes) -> Model:
+        """For the shapes of its weights. It takes no memory, unless its __init__ needs values."""
+        try:
+            with torch.device("meta"):
+                return self.new_model(sizes)
+        except (RuntimeError, TypeError):
+            if self.model_name in MODELS:
+                raise
+        with torch.random.fork_rng(devices=[]):
+            return self.new_model(sizes)
 
     @property
     def values(self) -> dict[str, Any]:
@@ -194,7 +210,7 @@ def _merged(layers: list[Preset], given: type[Model] | None) -> tuple[Preset, ty
         short = model_name.removeprefix(OWN_MODEL)
         names.insert(0, model_name if short in (*our_presets(), *MODELS) else short)
 
-    _setting_names(model)
+    _require_interface(model)
     tables: dict[str, Any] = {key: {} for key in TABLES}
     tables["settings"] = _over({"steps": USUAL_STEPS}, Preset.of_model("", model).settings)
     for layer in layers:
@@ -210,7 +226,11 @@ def _merged(layers: list[Preset], given: type[Model] | None) -> tuple[Preset, ty
 # What a model from outside must keep to, said before any training.
 
 
-def _setting_names(model: type[Model]) -> list[str]:
+def _require_interface(model: type[Model]) -> None:
+    try:
+        inspect.signature(model.__init__).bind("self", "settings", "sizes")
+    except TypeError:
+        raise InputError("its __init__ must take (self, settings, sizes)") from None
     kind = model.settings_type
     if not (isinstance(kind, type) and issubclass(kind, Settings)):
         raise InputError("settings_type must be a subclass of smtvqa.Settings")
@@ -224,7 +244,6 @@ def _setting_names(model: type[Model]) -> list[str]:
             )
         if field.default is dataclasses.MISSING:
             raise InputError(f"{kind.__name__}.{field.name} needs a plain default, such as 1 or ()")
-    return kind.names()
 
 
 def _require_output(answers: int, model: Model, inputs: tuple[Batch, ...], output: object) -> None:

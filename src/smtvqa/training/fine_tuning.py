@@ -93,6 +93,4 @@ def _one_more(sizes: Sizes, name: str) -> Sizes:
 
 
 def _shapes(config: RunConfig, sizes: Sizes) -> dict[str, torch.Size]:
-    with torch.device("meta"):
-        model = config.new_model(sizes)
-    return {key: tensor.shape for key, tensor in model.state_dict().items()}
+    return {key: tensor.shape for key, tensor in config.skeleton(sizes).state_dict().items()}

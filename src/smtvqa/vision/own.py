@@ -25,6 +25,8 @@ class OwnExtractor:
     def __init__(self, given: Extractor, trained_as: str = "") -> None:
         """It goes by a run's identity, `trained_as`, if only rounding tells the two apart."""
         self.given, self._name, self._width = given, type(given).__name__, 0
+        if isinstance(given, type):
+            raise InputError(f"features must be an object, as in {given.__name__}(), not the class")
         name = getattr(given, "identity", None)
         if not (isinstance(name, str) and name.isprintable() and name.strip()):
             raise InputError(f'{self._name} needs an identity: a text such as "my-network-v1"')
