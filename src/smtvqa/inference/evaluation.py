@@ -274,8 +274,10 @@ def _label(run: Run, others: Sequence[Run]) -> str:
     differences = [
         f"{name}={value}"
         for name, value in run.config.decisive_values.items()
-        if name != "seed" and any(peer.config.values[name] != value for peer in peers)
+        if name != "seed" and any(peer.config.values.get(name) != value for peer in peers)
     ]
+    if len({peer.config.model_name for peer in peers}) > 1:  # two preset files of one name
+        differences = [f"model={run.config.model_name}"]
     if len({digest(peer.extractor) for peer in peers}) > 1:
         differences.append(f"features={run.extractor}")
     elif len({peer.data["train"]["fingerprint"] for peer in peers}) > 1:
