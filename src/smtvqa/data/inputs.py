@@ -11,6 +11,7 @@ from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import Any
 
+import numpy as np
 from PIL import Image
 
 from smtvqa.core.errors import InputError, counted
@@ -23,6 +24,7 @@ from smtvqa.core.schema import (
     PICTURE_SUFFIX,
     USUAL_SPLITS,
     WORLD_MARK,
+    Attributes,
     Regions,
     Scene,
 )
@@ -136,12 +138,15 @@ class SceneInput(Input):
 
 def _import_scenes(scenes: Iterable[Scene], log: RegionLog) -> dict[str, Any]:
     """The columns are known only after the last scene, so each waits in columns of its own."""
-    waiting: dict[str, RegionStore] = {}
+    waiting: dict[str, Regions] = {}
     caveats: Counter[str] = Counter()
     for scene in scenes:
-        waiting[scene.image] = RegionStore.of([scene_regions(scene)])
-        caveats.update(scene.caveats)
-    kinds = {id(it.attributes): it.attributes or {} for it in waiting.values() if it.features.size}
+        own = scene_regions(scene)
+        halves = (it.astype(np.float16) for it in own.columns)
+        waiting[scene.image] = Regions(*halves, attributes=own.attributes)
+        for caveat in scene.caveats:
+            caveats[caveat] += 1
+    kinds = {id(it.attributes): it.attributes or {} for it in waiting.values() if it.boxes_N4.size}
     names = set().union(*kinds.values())
     values = {n: {v for it in kinds.values() for v in it.get(n, [ABSENT])} for n in sorted(names)}
     for name in [it for it in values if len(values[it]) > MOST_VALUES]:
@@ -150,21 +155,25 @@ def _import_scenes(scenes: Iterable[Scene], log: RegionLog) -> dict[str, Any]:
         del values[name]
     attributes = attributes_with((name, it) for name, own in values.items() for it in own)
     for image, own in waiting.items():
-        features_NF = in_columns_of(attributes, own.features, own.attributes or {})
-        log.add(image, Regions(features_NF, own.boxes, own.positions))
+        log.add(image, own if own.attributes is attributes else _moved(own, attributes))
     keys = {it: _scene_key(own, it) for it, own in waiting.items() if attributes is not ATTRIBUTES}
     return {"attributes": attributes, "caveats": caveats, "keys": keys}
 
 
-def _scene_key(scene: RegionStore, image: str) -> int:
+def _moved(scene: Regions, wanted: Attributes) -> Regions:
+    features_NF = in_columns_of(wanted, scene.features_NF, scene.attributes or {})
+    return replace(scene, features_NF=features_NF, attributes=wanted)
+
+
+def _scene_key(scene: Regions, image: str) -> int:
     """The same in any file, whatever its other scenes have.
 
     Runs store these. So a scene that is CLEVR's but for further attributes goes by CLEVR's.
     """
     own = scene.attributes or {}
     if all(set(own.get(name, [ABSENT])) <= set(it) for name, it in ATTRIBUTES.items()):
-        return replace(scene, features=in_columns_of(ATTRIBUTES, scene.features, own)).key(0, image)
-    return content_key(repr((own, scene.features.tobytes(), scene.boxes.tobytes())).encode())
+        return RegionStore.of([_moved(scene, ATTRIBUTES)]).key(0, image)
+    return content_key(repr(own).encode() + b"".join(it.tobytes() for it in scene.columns))
 
 
 # Regions from a folder of pictures. The cache has each picture by content, for each extractor.

@@ -172,7 +172,7 @@ class RegionLog:
 
     def add(self, name: str, regions: Regions) -> None:
         for file, array in zip(self._files, regions.columns, strict=False):
-            file.write(array.astype(np.float16).tobytes())
+            file.write(array.astype(np.float16, copy=False).tobytes())
         count, width = regions.features_NF.shape
         self._pending.append(json.dumps([name, count, width]) + "\n")
         self._note(name, count, width)

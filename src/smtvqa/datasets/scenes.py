@@ -14,7 +14,6 @@ import numpy as np
 
 from smtvqa.core.errors import InputError, first_few, refuse
 from smtvqa.core.schema import (
-    ABSENT,
     IMAGE_HEIGHT,
     IMAGE_WIDTH,
     MOST_REGIONS,
@@ -124,14 +123,15 @@ def _attributes(record: Mapping[str, Any], caveats: set[str]) -> dict[str, str]:
         if value is None or _is_no_attribute(name):
             continue
         if isinstance(value, str):
-            found[name] = valid_text(value).strip()
+            if text := valid_text(value).strip():
+                found[name] = text
         elif isinstance(value, bool | np.bool_):
             found[name] = name if value else f"not {name}"
         elif isinstance(value, numbers.Integral) and not _MEASURE.fullmatch(name):
             found[name] = str(value)
         else:
             caveats.add(f"{name!r}, which is ignored: an attribute is a word, a count or a boolean")
-    if not (found := {name: it for name, it in found.items() if it != ABSENT}):
+    if not found:
         raise InputError("it has no attribute, such as a 'shape' or a 'color'")
     return found
 
@@ -151,9 +151,9 @@ def _direction(directions: dict[str, Any], name: str) -> list[float]:
 def _triple(record: dict[str, Any], key: str) -> list[float]:
     value = record[key]
     if not (
-        isinstance(value, list | tuple)
+        isinstance(value, (list, tuple))
         and len(value) == 3
-        and all(isinstance(x, int | float) and abs(x) < LARGEST_COORDINATE for x in value)
+        and all(isinstance(x, (int, float)) and abs(x) < LARGEST_COORDINATE for x in value)
     ):
         raise InputError(f"{key!r} must be three numbers, each within ±{LARGEST_COORDINATE:,}")
     return list(value)

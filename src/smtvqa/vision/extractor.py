@@ -5,7 +5,7 @@ An identity is `scene`, `file:NAME`, or a name for people followed by `#` and a 
 
 import hashlib
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Protocol, runtime_checkable
@@ -94,23 +94,37 @@ def attributes_with(columns: Iterable[tuple[str, str]]) -> Attributes:
 
 def scene_regions(scene: Scene) -> Regions:
     """Features are an indicator for each attribute's values, then the position on the ground."""
-    described = [it.attributes for it in scene.objects]
-    names = set().union(*described)
-    attributes = attributes_with((name, it.get(name, ABSENT)) for it in described for name in names)
-    columns = columns_of(attributes)
-    indicators = [[it.get(name, ABSENT) == value for name, value in columns] for it in described]
+    rows = [_clevr_indicators(*it.attributes.items()) for it in scene.objects]
+    attributes: Attributes = ATTRIBUTES
+    if not all(rows):
+        described = [it.attributes for it in scene.objects]
+        names = set().union(*described)
+        attributes = attributes_with((n, it.get(n, ABSENT)) for it in described for n in names)
+        rows = [_indicators(it, attributes) for it in described]
+    indicators_NV = np.frombuffer(b"".join(rows), bool).reshape(
+        -1, sum(map(len, attributes.values()))
+    )
     coords_N3 = np.reshape([it.coords for it in scene.objects], (-1, 3))
     axes_32 = np.transpose([scene.directions["right"], scene.directions["behind"]])
     positions_N2 = coords_N3 @ axes_32 / _GROUND_HALF_WIDTH
-    features_NF = np.hstack([np.reshape(indicators, (-1, len(columns))), positions_N2])
+    features_NF = np.hstack([indicators_NV, positions_N2])
     boxes_N4 = np.reshape([_estimated_box(it) for it in scene.objects], (-1, 4)).clip(0, 1)
     return Regions(features_NF, boxes_N4, positions_N2, attributes=attributes)
 
 
+def _indicators(described: Mapping[str, str], attributes: Attributes) -> bytes:
+    return bytes(described.get(name, ABSENT) == it for name, it in columns_of(attributes))
+
+
+@lru_cache(1024)
+def _clevr_indicators(*described: tuple[str, str]) -> bytes:
+    """Empty for any other object. CLEVR has 96 kinds of object, and half a million objects."""
+    is_clevrs = attributes_with(described) is ATTRIBUTES
+    return _indicators(dict(described), ATTRIBUTES) if is_clevrs else b""
+
+
 def in_columns_of(wanted: Attributes, features_NF: Floats, own: Attributes) -> Floats:
     """A scene's features with other columns. A value that they lack sets none of them."""
-    if own is wanted:
-        return features_NF
     places = {column: n for n, column in enumerate(columns_of(own))}
     columns = columns_of(wanted)
     moved_NF = np.zeros((len(features_NF), len(columns) + 2), features_NF.dtype)
