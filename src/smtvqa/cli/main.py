@@ -1,8 +1,6 @@
 """Thin commands over the Python API. No file of this package imports torch at its top."""
 
-import ctypes
 import os
-import platform
 import sys
 
 import typer
@@ -12,8 +10,6 @@ from smtvqa.cli import asking, preparing, scoring, training
 from smtvqa.core.errors import InputError, explaining_memory
 from smtvqa.core.files import naming_the_cache
 from smtvqa.core.progress import say
-
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
 
 app = typer.Typer(
     help=smtvqa.__doc__,
@@ -38,16 +34,7 @@ def _share_under_torchrun(context: typer.Context) -> None:
     context.with_resource(smtvqa.distributed())
 
 
-def _reuse_freed_memory() -> None:
-    """Stops glibc from handing each large tensor back. It holds for the whole process."""
-    if platform.libc_ver()[0] == "glibc":
-        libc = ctypes.CDLL(None)
-        libc.mallopt(_M_MMAP_THRESHOLD, 32 << 20)
-        libc.mallopt(_M_TRIM_THRESHOLD, 1 << 30)
-
-
 def main() -> None:
-    _reuse_freed_memory()
     try:
         with naming_the_cache(), explaining_memory():
             app(prog_name="smtvqa")

@@ -13,6 +13,12 @@ from smtvqa.core.settings import Settings
 
 # Below this width, casting costs a CPU more than bfloat16 products save.
 LEAST_WIDTH_FOR_CPU_BFLOAT16 = 128
+_LARGEST_REUSED_BYTES = 31 << 20
+
+
+def warm_up_allocator() -> None:
+    """glibc unmaps each freed block that is the largest yet, which costs small models a tenth."""
+    torch.empty(_LARGEST_REUSED_BYTES, dtype=torch.uint8)
 
 
 @contextmanager

@@ -11,7 +11,7 @@ import torch
 
 from smtvqa.core import distributed
 from smtvqa.core.errors import InputError, missing_extra
-from smtvqa.core.hardware import best_device, choose_precision
+from smtvqa.core.hardware import best_device, choose_precision, warm_up_allocator
 from smtvqa.core.progress import Progress, say
 from smtvqa.core.trust import require_trusted
 from smtvqa.data.prepared import Split
@@ -42,6 +42,7 @@ class Trainer:
         val = encoder.with_stand_ins(self._affordable_part(val))
         self._val, self._val_soft_targets = encoder.encode(val), _soft_targets(run, val)
 
+        warm_up_allocator()
         torch.manual_seed(settings.seed)
         self.device = best_device()
         self.precision = choose_precision(settings.precision, self.device, run.config.model)
