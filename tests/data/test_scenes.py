@@ -16,6 +16,7 @@ from smtvqa.datasets.scenes import to_scene
 from smtvqa.inference.explaining import seen_objects
 from smtvqa.runs.run import Run
 from smtvqa.vision.extractor import scene_regions
+from smtvqa.web.subjects import require_askable
 
 CUBE = {"size": "small", "color": "red", "material": "metal", "shape": "cube"}
 SHAPES, PATTERNS = ("cone", "ring", "torus"), ("dotted", "striped")
@@ -127,3 +128,13 @@ def test_a_model_that_needs_clevrs_attributes_names_the_other(world, val_scenes,
     questions = world / "questions" / "CLEVR_val_questions.json"
     with pytest.raises(InputError, match=r"ns-vqa needs CLEVR's attributes.* the shape 'torus'"):
         smtvqa.train(questions, tmp_path / "run", preset="ns-vqa", scenes=changed)
+
+
+def test_a_dataset_and_a_fine_tuned_run_keep_the_columns_of_training(toy_run, tmp_path):
+    no_cones = [it for it in toy_rows(30, 1) if "cone" not in str(it["scene"])]
+    train = smtvqa.dataset(toy_rows(30, 0))
+    assert smtvqa.dataset(no_cones, like=train)[0].batch.features_BNF.shape[-1] == 7
+    tuned = smtvqa.train(no_cones, tmp_path / "run", from_run=toy_run, steps=1).folder
+    assert Run.open(tuned).vocabulary.attributes == Run.open(toy_run).vocabulary.attributes
+    with pytest.raises(InputError, match="cannot read pictures"):
+        require_askable(smtvqa.load(tuned))

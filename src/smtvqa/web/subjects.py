@@ -9,12 +9,12 @@ from random import Random
 from PIL import Image
 
 from smtvqa.core.errors import InputError
-from smtvqa.core.schema import Scene
+from smtvqa.core.schema import ATTRIBUTES, Scene
 from smtvqa.explain.explanation import Explanation
 from smtvqa.inference.predictor import Predictor
 from smtvqa.models import Need
 from smtvqa.runs.run import Run
-from smtvqa.vision.extractor import SCENE
+from smtvqa.vision.extractor import SCENE, columns_of
 from smtvqa.world.grammar import grammar_templates
 from smtvqa.world.questions import Questioner
 from smtvqa.world.renderer import render, visible_scene
@@ -63,5 +63,6 @@ def require_askable(predictor: Predictor) -> None:
     run, encoder = predictor.run, predictor.encoder
     if Need.TRUE_PROGRAMS in run.config.needs:
         raise InputError(f"{run.name} needs true programs, which a typed question lacks")
-    if run.extractor != SCENE or not encoder.attributes_from(SCENE):
+    known = columns_of(encoder.attributes_from(SCENE))  # the page draws only CLEVR's objects
+    if run.extractor != SCENE or not set(columns_of(ATTRIBUTES)) <= set(known):
         _ = encoder.extractor  # which says why it reads no pictures, or is slow to load
