@@ -189,7 +189,9 @@ class PassLimit:
         if len(rows) <= self.most and len(rows) * costs.max(initial=0) <= self.budget:
             return [rows]
         sizes = (it[rows] for it in (data.token_counts, data.region_counts, data.phrase_counts))
-        order = np.lexsort((*sizes, np.log2(costs / costs.min()).astype(int)))[::-1]
+        # Cost comes first only where it would shorten a pass, in steps of two.
+        crowding = np.log2((costs * min(self.most, len(rows)) / self.budget).clip(min=1))
+        order = np.lexsort((*sizes, np.ceil(crowding)))[::-1]
         most = int(min(self.most, 1 + self.budget / costs.min()))
         passes, start = [], 0
         while left := len(rows) - start:
