@@ -9,8 +9,8 @@ from PIL import Image
 
 import smtvqa
 from smtvqa import InputError
+from smtvqa.cli.options import parse_variation
 from smtvqa.core.schema import CLOSURE_TESTS
-from smtvqa.core.settings import parse_variation
 from smtvqa.studies import job, running
 from smtvqa.studies.plan import STUDIES, rows_of
 from smtvqa.training.trainer import Trainer

@@ -1,7 +1,9 @@
-"""The arguments and options that several commands share."""
+"""The arguments and options that several commands share, and their way to the Python API."""
 
+import tomllib
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
@@ -63,12 +65,61 @@ Guess = Annotated[bool, Option("--guess", help="Answer even where the run would 
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 
 
-def named_columns(texts: list[str] | None) -> dict[str, str]:
+def keywords(parameters: Mapping[str, Any]) -> dict[str, Any]:
+    """A command's `locals()`, for the Python function whose parameters have the same names."""
+    parsers: dict[str, Callable[[Any], object]] = {
+        "columns": parse_columns,
+        "settings": parse_assignments,
+        "vary": parse_variation,
+    }
+    return {
+        name: (parsers[name](value) if value else None) if name in parsers else value
+        for name, value in parameters.items()
+        if name != "as_json"
+    }
+
+
+def parse_columns(texts: Iterable[str]) -> dict[str, str]:
     columns: dict[str, str] = {}
-    for text in texts or ():
+    for text in texts:
         role, equals, name = (part.strip() for part in text.partition("="))
         if not equals:
             raise InputError(f"--column takes ROLE=NAME, such as image=photo, not {text!r}")
         if columns.setdefault(role.lower(), name) != name:
             raise InputError(f"--column {role} is given twice")
     return columns
+
+
+def parse_assignments(texts: Iterable[str]) -> dict[str, Any]:
+    """Read each `KEY=VALUE`. The value is TOML, or else a bare word."""
+    values: dict[str, Any] = {}
+    for key, value in map(_assignment, texts):
+        if key in values and values[key] != value:
+            raise InputError(f"{key} is given twice, as {values[key]} and as {value}")
+        values[key] = value
+    return values
+
+
+def _assignment(text: str) -> tuple[str, Any]:
+    key, equals, value = (part.strip() for part in text.partition("="))
+    if not equals or not key:
+        raise InputError(f"--set takes KEY=VALUE, not {text!r}")
+    if value.lower() in ("true", "false"):
+        return key, value.lower() == "true"
+    padded = f"0{value}" if value.startswith(".") else value
+    padded += "0" if value.endswith(".") else ""
+    try:
+        return key, tomllib.loads(f"value = {padded}")["value"]
+    except tomllib.TOMLDecodeError:
+        return key, value
+
+
+def parse_variation(text: str) -> tuple[str, list[Any]]:
+    """Read `KEY=A,B,C`."""
+    key, equals, values = text.partition("=")
+    if not equals:
+        raise InputError(f"--vary takes KEY=A,B,C, not {text!r}")
+    key, listed = _assignment(f"{key}=[{values}]")  # whose values may be lists themselves
+    if isinstance(listed, list):
+        return key, listed
+    return key, [_assignment(f"{key}={it}")[1] for it in values.split(",")]

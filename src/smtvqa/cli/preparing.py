@@ -7,15 +7,7 @@ from typer import Argument, Option
 
 import smtvqa
 from smtvqa.cli import tables
-from smtvqa.cli.options import (
-    Columns,
-    Features,
-    Images,
-    Scenes,
-    SkipUnusable,
-    Source,
-    named_columns,
-)
+from smtvqa.cli.options import Columns, Features, Images, Scenes, SkipUnusable, Source, keywords
 from smtvqa.core import trust as trusting
 
 
@@ -48,17 +40,7 @@ def generate(
     seed: int = 0,
 ) -> None:
     """Generate scenes, and questions with programs and answers."""
-    sizes = smtvqa.generate(
-        out,
-        scenes=scenes,
-        templates=templates,
-        hold_out=hold_out or (),
-        hops=hops,
-        images=images,
-        questions=questions,
-        cogent=cogent,
-        seed=seed,
-    )
+    sizes = smtvqa.generate(**keywords(locals()))
     tables.print_sizes(sizes)
 
 
@@ -67,7 +49,7 @@ def prepare(
     features: Features = None,
     scenes: Scenes = None,
     images: Images = None,
-    column: Columns = None,
+    columns: Columns = None,
     skip_unusable: SkipUnusable = False,
     split: Annotated[list[str] | None, Option(help="Only this split. Repeatable.")] = None,
     out: Annotated[
@@ -75,17 +57,7 @@ def prepare(
     ] = None,
 ) -> None:
     """Check the data, parse it and extract features. Otherwise train and evaluate do the work."""
-    sizes = smtvqa.prepare(
-        source,
-        features=features,
-        scenes=scenes,
-        images=images,
-        columns=named_columns(column),
-        skip_unusable=skip_unusable,
-        split=split or (),
-        out=out,
-        on_check=tables.print_check,
-    )
+    sizes = smtvqa.prepare(**keywords(locals()), on_check=tables.print_check)
     tables.print_sizes(sizes)
 
 

@@ -21,7 +21,7 @@ from smtvqa.cli.options import (
     SkipUnusable,
     Source,
     SplitName,
-    named_columns,
+    keywords,
 )
 
 
@@ -30,7 +30,7 @@ def evaluate(
     source: Source,
     scenes: Scenes = None,
     images: Images = None,
-    column: Columns = None,
+    columns: Columns = None,
     skip_unusable: SkipUnusable = False,
     features: Features = None,
     split: SplitName = None,
@@ -40,19 +40,7 @@ def evaluate(
     as_json: AsJson = False,
 ) -> None:
     """Score a run, by set and by question type."""
-    result = smtvqa.evaluate(
-        run,
-        source,
-        scenes=scenes,
-        images=images,
-        columns=named_columns(column),
-        skip_unusable=skip_unusable,
-        features=features,
-        split=split,
-        embeddings=embeddings,
-        guess=guess,
-        checkpoint=checkpoint,
-    )
+    result = smtvqa.evaluate(**keywords(locals()))
     if as_json:
         tables.print_json(dataclasses.asdict(result))
     else:
@@ -64,23 +52,14 @@ def compare(
     runs: Annotated[list[Path], Argument(help="Folders that train wrote.")],
     scenes: Scenes = None,
     images: Images = None,
-    column: Columns = None,
+    columns: Columns = None,
     skip_unusable: SkipUnusable = False,
     features: Features = None,
     split: SplitName = None,
     as_json: AsJson = False,
 ) -> None:
     """Score several runs, with the mean and spread over seeds."""
-    results = smtvqa.compare(
-        source,
-        runs,
-        scenes=scenes,
-        images=images,
-        columns=named_columns(column),
-        skip_unusable=skip_unusable,
-        features=features,
-        split=split,
-    )
+    results = smtvqa.compare(**keywords(locals()))
     if as_json:
         tables.print_json([dataclasses.asdict(result) for result in results])
     else:
@@ -95,7 +74,7 @@ def report(
     ] = None,
     scenes: Scenes = None,
     images: Images = None,
-    column: Columns = None,
+    columns: Columns = None,
     skip_unusable: SkipUnusable = False,
     features: Features = None,
     split: SplitName = None,
@@ -103,19 +82,7 @@ def report(
     guess: Guess = False,
 ) -> None:
     """Write a page on one run or several: curves, accuracy, mistakes and what they learned."""
-    path = smtvqa.report(
-        runs,
-        out=out,
-        data=data,
-        scenes=scenes,
-        images=images,
-        columns=named_columns(column),
-        skip_unusable=skip_unusable,
-        features=features,
-        split=split,
-        embeddings=embeddings,
-        guess=guess,
-    )
+    path = smtvqa.report(**keywords(locals()))
     print(f"The report is in {path}")
 
 
@@ -129,7 +96,7 @@ def predict(
     ] = None,
     scenes: Scenes = None,
     images: Images = None,
-    column: Columns = None,
+    columns: Columns = None,
     skip_unusable: SkipUnusable = False,
     features: Features = None,
     split: PredictedSplit = None,
@@ -137,32 +104,19 @@ def predict(
     guess: Guess = False,
 ) -> None:
     """Write a run's answers to a file. The questions need no answers."""
-    records = smtvqa.predict(
-        run,
-        source,
-        out=out,
-        format=format,
-        scenes=scenes,
-        images=images,
-        columns=named_columns(column),
-        skip_unusable=skip_unusable,
-        features=features,
-        split=split,
-        embeddings=embeddings,
-        guess=guess,
-    )
+    records = smtvqa.predict(**keywords(locals()))
     print(f"{out}: {len(records):,} answers")
 
 
 def score(
     predictions: Annotated[Path, Argument(help="Answers in any format that predict writes.")],
     source: Source,
-    column: Columns = None,
+    columns: Columns = None,
     split: SplitName = None,
     as_json: AsJson = False,
 ) -> None:
     """Score a file of answers, from any model, by the rule of the source's benchmark."""
-    result = smtvqa.score(predictions, source, columns=named_columns(column), split=split)
+    result = smtvqa.score(**keywords(locals()))
     if as_json:
         tables.print_json(dataclasses.asdict(result))
     else:

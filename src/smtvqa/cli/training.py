@@ -17,9 +17,8 @@ from smtvqa.cli.options import (
     Scenes,
     SkipUnusable,
     Source,
-    named_columns,
+    keywords,
 )
-from smtvqa.core.settings import parse_assignments, parse_variation
 from smtvqa.presets import DEFAULT_PRESET, all_presets
 
 
@@ -32,7 +31,7 @@ def train(
     features: Features = None,
     scenes: Scenes = None,
     images: Images = None,
-    column: Columns = None,
+    columns: Columns = None,
     skip_unusable: SkipUnusable = False,
     split: Annotated[str | None, Option(help="The split to train on. Default: train.")] = None,
     val_split: Annotated[
@@ -46,7 +45,7 @@ def train(
     steps: Annotated[
         int | None, Option(help="The length of the run. Default: the preset's.")
     ] = None,
-    assignments: Annotated[
+    settings: Annotated[
         list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a setting. Repeatable.")
     ] = None,
     resume: Annotated[bool, Option("--resume", help="Continue the run in --out.")] = False,
@@ -55,25 +54,7 @@ def train(
     ] = False,
 ) -> None:
     """Train a model from questions and answers."""
-    done = smtvqa.train(
-        source,
-        out,
-        preset=preset,
-        features=features,
-        scenes=scenes,
-        images=images,
-        columns=named_columns(column),
-        skip_unusable=skip_unusable,
-        split=split,
-        val_split=val_split,
-        from_run=from_run,
-        embeddings=embeddings,
-        seed=seed,
-        steps=steps,
-        settings=parse_assignments(assignments or ()),
-        resume=resume,
-        tensorboard=tensorboard,
-    )
+    done = smtvqa.train(**keywords(locals()))
     print(
         f"{done.folder}: {done.steps:,} steps in {done.seconds:,.0f} s. "
         f"Best validation accuracy: {done.val_accuracy:.1f}% at step {done.best_step:,}, "
@@ -94,7 +75,9 @@ def study(
     name: Annotated[str, Argument(help="table1, table2, table3, figure4 or sweep.")],
     data: Annotated[Path, Option(help="The SOURCE to train and validate on.")],
     out: Annotated[Path, Option(help="A folder. Studies in one folder share their runs.")],
-    test: Annotated[list[Path] | None, Option(help="A SOURCE to score on. Repeatable.")] = None,
+    tests: Annotated[
+        list[Path] | None, Option("--test", help="A SOURCE to score on. Repeatable.")
+    ] = None,
     features: Features = None,
     scenes: Annotated[
         Path | None, Option(help="For tests that have none. Default: --data's.")
@@ -115,7 +98,7 @@ def study(
     vary: Annotated[
         str | None, Option(metavar="KEY=A,B,C", help="For sweep. Default: modules=1,2,4.")
     ] = None,
-    assignments: Annotated[
+    settings: Annotated[
         list[str] | None,
         Option("--set", metavar="KEY=VALUE", help="For each row that has it. Repeatable."),
     ] = None,
@@ -124,24 +107,7 @@ def study(
     ] = None,
 ) -> None:
     """Run one of the paper's experiments, and write its table and plots. Run it again to go on."""
-    table = smtvqa.study(
-        name,
-        data=data,
-        out=out,
-        tests=test or (),
-        features=features,
-        scenes=scenes,
-        images=images,
-        seeds=seeds,
-        minutes=minutes,
-        steps=steps,
-        paper=paper,
-        only=only or (),
-        preset=preset,
-        vary=parse_variation(vary) if vary else None,
-        settings=parse_assignments(assignments or ()),
-        jobs=jobs,
-    )
+    table = smtvqa.study(**keywords(locals()))
     print(table.read_text("utf-8"))
 
 
@@ -167,9 +133,7 @@ def train_detector(
     seed: int = 0,
 ) -> None:
     """Train a small detector on boxes and their attributes."""
-    scores = smtvqa.train_detector(
-        labels, out, images=images, size=size, recolor=recolor, steps=steps, seed=seed
-    )
+    scores = smtvqa.train_detector(**keywords(locals()))
     tables.print_detector_scores(scores)
     print(f"Use it with --features {out}")
 

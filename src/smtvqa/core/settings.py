@@ -2,8 +2,7 @@
 
 import dataclasses
 import math
-import tomllib
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self, TypeVar
 
@@ -41,41 +40,6 @@ class Settings:
     def unused(self) -> dict[str, str]:
         """The settings that the others make idle, each with the reason."""
         return {}
-
-
-def parse_assignments(texts: Iterable[str]) -> dict[str, Any]:
-    """Read each `KEY=VALUE`. The value is TOML, or else a bare word."""
-    values: dict[str, Any] = {}
-    for key, value in map(parse_assignment, texts):
-        if key in values and values[key] != value:
-            raise InputError(f"{key} is given twice, as {values[key]} and as {value}")
-        values[key] = value
-    return values
-
-
-def parse_assignment(text: str) -> tuple[str, Any]:
-    key, equals, value = (part.strip() for part in text.partition("="))
-    if not equals or not key:
-        raise InputError(f"--set takes KEY=VALUE, not {text!r}")
-    if value.lower() in ("true", "false"):
-        return key, value.lower() == "true"
-    padded = f"0{value}" if value.startswith(".") else value
-    padded += "0" if value.endswith(".") else ""
-    try:
-        return key, tomllib.loads(f"value = {padded}")["value"]
-    except tomllib.TOMLDecodeError:
-        return key, value
-
-
-def parse_variation(text: str) -> tuple[str, list[Any]]:
-    """Read `KEY=A,B,C`."""
-    key, equals, values = text.partition("=")
-    if not equals:
-        raise InputError(f"--vary takes KEY=A,B,C, not {text!r}")
-    key, listed = parse_assignment(f"{key}=[{values}]")  # whose values may be lists themselves
-    return key, listed if isinstance(listed, list) else [
-        parse_assignment(f"{key}={it}")[1] for it in values.split(",")
-    ]
 
 
 def _frozen(value: Any) -> Any:
