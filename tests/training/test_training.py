@@ -274,3 +274,7 @@ def test_few_pictures_get_more_dropout_unless_it_is_set(quick_train, pictured, b
 
     assert dropout("few", backbone) == 0.8
     assert dropout("set", backbone, feature_dropout=0.1) == 0.1
+    (mine := tmp_path / "mine.toml").write_text("[settings]\nepochs = 1")
+    done = smtvqa.train(pictured, tmp_path / "own", preset=mine, features=backbone)
+    own = Run.open(done.folder).config.training
+    assert (own.epochs, own.feature_dropout) == (1, 0.8) and done.steps < 1200

@@ -217,6 +217,9 @@ def _merged(layers: list[Preset], given: type[Model] | None) -> tuple[Preset, ty
         # Of another model's preset only the training applies: its `width` is not this one's.
         theirs = model_named(layer.model).settings_type if layer.model else Settings
         foreign = () if issubclass(model.settings_type, theirs) else theirs.names()
+        # What it sets itself also holds with few pictures, whatever its base does then.
+        inherited = _over(tables["few_pictures"], layer.settings)
+        tables["few_pictures"] = {n: it for n, it in inherited.items() if n not in layer.settings}
         for key in TABLES:
             own = {name: it for name, it in getattr(layer, key).items() if name not in foreign}
             tables[key] = _over(tables[key], own)
