@@ -135,6 +135,17 @@ def test_the_features_of_training_join_no_val_picture_under_any_file_name(
     assert smtvqa.train(about(*train), run, features=numbered(1, "any.tsv"), resume=True).steps == 6
 
 
+@pytest.mark.parametrize("pattern", ["holdout_{}.jpg", "fold2/{}.jpg"])
+def test_nor_do_they_join_pictures_of_any_other_name(quick_train, about, tmp_path, pattern):
+    features = tsv(tmp_path, {str(n): filled(1 + n) for n in range(10)}, "features.tsv")
+    trained = [f"img_{n}.jpg" for n in range(5)]
+    run = quick_train(tmp_path / "run", about(*trained), features=features).folder
+    with pytest.raises(InputError, match="was trained on under other names"):
+        smtvqa.evaluate(run, about(*map(pattern.format, range(5))), features=features)
+    for sound in (trained[:3], map(pattern.format, range(5, 8)), ["0.jpg", "1.jpg", "2.jpg"]):
+        assert len(smtvqa.predict(run, about(*sound), features=features)) == 3
+
+
 @pytest.mark.parametrize(
     ("file", "record_id", "image"),
     [

@@ -365,7 +365,7 @@ def record_key(file: Path, record_id: str) -> str:
 class IdMatcher:
     def __init__(self, origin: Path, rows: Mapping[str, int], is_vouched_for: bool) -> None:
         self._origin, self._is_vouched_for = origin, is_vouched_for
-        self.doubtful: set[str] = set()  # val and test images whose ids might be train's
+        self.doubtful: dict[str, str] = {}  # images whose ids might be another's, and their splits
         self._by_name: dict[str, list[tuple[str, PurePosixPath, int]]] = defaultdict(list)
         for key, row in rows.items():
             split, _, record_id = key.partition(":")
@@ -393,14 +393,14 @@ class IdMatcher:
         if not fitting:
             return None
         ((own, record, row),) = fitting
-        if split and not is_unique and not _split_in(str(record)):
+        says_more = split or (record != path and record.name.isdecimal())  # the name, than the id
+        if says_more and not is_unique and not _split_in(str(record)):
             if _split_in(path.name) and not own and not self._is_vouched_for:
                 raise InputError(
                     f"{self._origin} does not say which split it is of, so its id {record} may be "
                     f"another picture than {image}: such numbers restart in each split. {ID_ADVICE}"
                 )
-            if not split.startswith("train"):
-                self.doubtful.add(image)
+            self.doubtful[image] = split
         if (other := self._image_of_row.setdefault(row, image)) != image:
             raise InputError(f"{self._origin}: one id fits both {other} and {image}. {ID_ADVICE}")
         return row

@@ -190,10 +190,10 @@ class Source:
         return (self._prepared(name) if self.is_prepared else self.unjoined(name)).listing
 
     @property
-    def doubtful_images(self) -> list[str]:
-        """Those of val and test splits that were joined to features by ids that name no split."""
+    def doubtful_images(self) -> dict[str, str]:
+        """Those that were joined to features by a part of their names, with any split they name."""
         is_joined = self.inputs.feature_files and not self.is_prepared
-        return sorted(self._file_input.doubtful) if is_joined else []
+        return self._file_input.doubtful if is_joined else {}
 
     def can_see(self, name: str) -> bool:
         """Whether there is anything from which that split could get its regions."""

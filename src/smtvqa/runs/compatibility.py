@@ -121,12 +121,15 @@ def all_splits(run: Run, source: Source) -> dict[str, Split]:
 
 def _require_true_join(run: Run, source: Source, data: Split) -> None:
     """Bare ids fit any split's pictures, so the features of training could stand in for these."""
-    if (
-        not source.doubtful_images
-        or data.provenance.fingerprint == run.data["train"]["fingerprint"]
-    ):
+    doubtful = [
+        image
+        for image, split in source.doubtful_images.items()
+        # A run of format 1 has no names, so any other picture might be its own.
+        if len(run.seen.names) or split.startswith(("val", "test"))
+    ]
+    if not doubtful or data.provenance.fingerprint == run.data["train"]["fingerprint"]:
         return
-    is_doubtful = pc.is_in(data.questions["image"], pa.array(source.doubtful_images)).to_numpy()
+    is_doubtful = pc.is_in(data.questions["image"], pa.array(doubtful)).to_numpy()
     is_misjoined = is_doubtful & run.seen.has_picture(data.listing)
     is_misjoined &= ~run.seen.has_name(data.listing)
     if is_misjoined.sum() > _MOST * is_doubtful.sum():
