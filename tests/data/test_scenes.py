@@ -12,9 +12,10 @@ import smtvqa
 from smtvqa import InputError
 from smtvqa.core.schema import ATTRIBUTES
 from smtvqa.data.source import Source
-from smtvqa.datasets.scenes import to_scene
+from smtvqa.datasets.scenes import read_scenes, to_scene
 from smtvqa.inference.explaining import seen_objects
 from smtvqa.runs.run import Run
+from smtvqa.vision.detector.samples import labels_of_scene
 from smtvqa.vision.extractor import scene_regions
 from smtvqa.web.subjects import require_askable
 
@@ -76,9 +77,13 @@ def test_clevrs_objects_keep_the_columns_of_its_detector():
 
 def test_words_counts_and_booleans_are_attributes_and_the_rest_is_named():
     thing = {"kind": "cup", "full": False, "x": 40, "mass": 0.5, "attributes": {"handles": 2}}
-    scene = to_scene({"objects": [thing]}, "a")
+    scene = to_scene({"objects": [thing | {"box": [0, 0, 9, 9]}]}, "a")
     assert scene.objects[0].attributes == {"kind": "cup", "full": "not full", "handles": "2"}
-    assert [it.split(",")[0] for it in scene.caveats] == ["'mass'", "'x'", "no positions"]
+    assert [it.split(",")[0] for it in scene.caveats] == [
+        "'mass'",
+        "'x'",
+        "no positions in 3d_coords",
+    ]
 
 
 def test_a_run_learns_other_attributes_and_reads_every_file_alike(toy_run, tmp_path):
@@ -138,3 +143,40 @@ def test_a_dataset_and_a_fine_tuned_run_keep_the_columns_of_training(toy_run, tm
     assert Run.open(tuned).vocabulary.attributes == Run.open(toy_run).vocabulary.attributes
     with pytest.raises(InputError, match="cannot read pictures"):
         require_askable(smtvqa.load(tuned))
+
+
+@pytest.mark.parametrize("preset", ["smt-sets", "ns-vqa"])
+def test_bookkeeping_beside_clevrs_attributes_changes_no_weight(
+    world, val_scenes, tmp_path, preset
+):
+    content = json.loads(val_scenes.read_text())
+    for n, it in enumerate(it for scene in content["scenes"] for it in scene["objects"]):
+        it |= {"id": n, "name": f"object_{n}", "number": n % 7, "visible": True, "mask": {"a": 1}}
+        it |= {"label": f"{it['color']} {it['shape']}", "bbox": [1, 2, 3, 4]}
+    (noted := tmp_path / "scenes.json").write_text(json.dumps(content))
+    questions = world / "questions" / "CLEVR_val_questions.json"
+    plain, other = (
+        smtvqa.train(questions, tmp_path / name, preset=preset, steps=2, scenes=it).folder
+        for name, it in (("plain", val_scenes), ("noted", noted))
+    )
+    assert len({(it / "model.safetensors").read_bytes() for it in (plain, other)}) == 1
+    assert smtvqa.predict(plain, questions, scenes=noted) == smtvqa.predict(
+        plain, questions, scenes=val_scenes
+    )
+    scene = next(iter(read_scenes(noted).scenes.values()))
+    assert labels_of_scene(scene, tmp_path).attributes[0].keys() == ATTRIBUTES.keys()
+
+
+@pytest.mark.parametrize(
+    ("thing", "question", "answer", "learned"),
+    [
+        (CUBE, "Does the cube have stripes?", "no", {*CUBE, "pattern"}),
+        (CUBE, "What is the name of the cube?", "cup_7", {*CUBE, "name"}),
+        (CUBE, "Name the shape.", "cube", {*CUBE}),
+        ({"kind": "cup"}, "Is there a cup?", "yes", {"kind", "pattern"}),
+    ],
+)
+def test_a_further_attribute_is_learned_if_questions_mention_it(thing, question, answer, learned):
+    scenes = [[thing | {"name": f"cup_{n}", "pattern": PATTERNS[n % 2]}] for n in range(60)]
+    rows = [it | {"question": question, "answer": answer} for it in rows_about(*scenes)]
+    assert Source(rows).split("all").learned_attributes.keys() == learned

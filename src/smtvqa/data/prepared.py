@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property, partial
@@ -41,6 +42,8 @@ from smtvqa.vision.extractor import SCENE, SCENE_WIDTH, attributes_with, columns
 PREPARED_FORMAT = 1
 PICTURE_KEY = "picture_key"
 _LEFT_OUT, _THUMBNAILS = "left_out.parquet", "thumbnails.npz"
+_MANY_VALUES = 50
+_CLEVR_WORDS = " ".join(["name number object thing", *itertools.chain(*columns_of(ATTRIBUTES))])
 
 
 @dataclass(frozen=True)
@@ -210,6 +213,31 @@ class Split:
         is_used_F = self.regions.features[self.regions.places(self.pictures)].max(axis=0, initial=0)
         return attributes_with(itertools.compress(columns_of(own), is_used_F))
 
+    @cached_property
+    def learned_attributes(self) -> Attributes | None:
+        """The used ones, less bookkeeping such as a `name`, which would be learned by heart.
+
+        That is what no question or answer mentions, if it names single objects or if the scenes
+        are CLEVR's without it.
+        """
+        if (used := self.used_attributes) is None or used is ATTRIBUTES:
+            return used
+        clevrs = [it for it in columns_of(used) if it[0] in ATTRIBUTES]
+        is_clevrs = clevrs and attributes_with(clevrs) is ATTRIBUTES
+        most = max(_MANY_VALUES, len(self.regions.places(self.pictures)) // 2)
+        answers = {it.lower() for it in pc.unique(self.questions["answer"]).drop_null().to_pylist()}
+        said = _stems(*self.parses.word_list, *answers) - _stems(_CLEVR_WORDS)
+
+        def is_learned(name: str) -> bool:
+            if not (name not in ATTRIBUTES if is_clevrs else len(used[name]) > most):
+                return True
+            values = {it.lower() for it in used[name] if not it.isdecimal()}
+            codes = {it for it in values if re.search(r"\d", it)}  # cup_7 is not the word "cup"
+            mentions = codes & answers or said & _stems(name, *values - codes)
+            return len(used[name]) > 1 and bool(mentions)
+
+        return attributes_with(columns_of({it: used[it] for it in filter(is_learned, used)}))
+
     def with_attributes(self, wanted: Attributes | None) -> Self:
         """True scenes in the columns of a run. Any other regions stay as they are."""
         own = self.regions.attributes
@@ -250,7 +278,7 @@ class Split:
         if self.regions.attributes.keys() - known.keys() and (
             names := first_few([repr(it) for it in self.used_attributes or () if it not in known])
         ):
-            say(f"warning: {source}: ignoring attributes that training never had: {names}")
+            say(f"warning: {source}: ignoring {names}, which no training question was about")
 
     @cached_property
     def image_rows(self) -> Ints:
@@ -392,3 +420,8 @@ class Unjoined:
             for number, row, count in sorted(found, key=lambda it: it[1])
             if number >= 0
         ]
+
+
+def _stems(*texts: str) -> set[str]:
+    """Rough, so that "stripes" is "striped"."""
+    return {it[:4] for text in texts for it in re.findall(r"[^\W\d_]{3,}", text.lower())}

@@ -42,7 +42,7 @@ class Vocabulary:
 
     @classmethod
     def learn(cls, train: Split, most_tokens: int, most_answers: int | None = None) -> Self:
-        train = train.with_attributes(train.used_attributes)
+        train = train.with_attributes(train.learned_attributes)
         mean_F, spread_F = train.regions.mean_and_spread(train.pictures, REGIONS_FOR_MEAN)
         # The floor keeps a feature that hardly varies from being blown up into noise.
         scale_F = 1 / (spread_F + SPREAD_FLOOR * spread_F.mean() + 1e-6)

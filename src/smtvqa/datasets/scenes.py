@@ -29,7 +29,7 @@ MOST_OBJECTS = 100
 LARGEST_COORDINATE = 10_000  # features are stored as float16
 _PLACE_OR_ID = re.compile(r"3d_coords|pixel_coords|rotation|(.*_)?(id|idx|index)", re.IGNORECASE)
 _MEASURE = re.compile(r"[xyzwh](_?(loc|pos|min|max|[012]))?|width|height|area", re.IGNORECASE)
-_NO_POSITIONS = "no positions, so objects are spaced evenly in the order of any relationships"
+_NO_POSITIONS = "no positions in 3d_coords, so objects are spaced evenly by any relationships"
 _AXES = (("left", "right"), ("front", "behind"))
 
 
@@ -69,8 +69,11 @@ def to_scene(record: dict[str, Any], image: str) -> Scene:
     if all(it.get("3d_coords") is None for it in objects):
         record = _with_positions_in_order(objects, related)
         caveats.update([_NO_POSITIONS] if objects else [])
-    if not isinstance(directions := record["directions"], dict):
-        raise InputError("'directions' must be a JSON object")
+    if not isinstance(directions := record.get("directions"), dict):
+        raise InputError(
+            "beside '3d_coords', the scene needs 'directions' such as "
+            '{"right": [1, 0, 0], "behind": [0, 1, 0]}'
+        )
     return Scene(
         image,
         [_object(it, place, caveats) for place, it in enumerate(record["objects"])],
@@ -129,7 +132,7 @@ def _attributes(record: Mapping[str, Any], caveats: set[str]) -> dict[str, str]:
             found[name] = name if value else f"not {name}"
         elif isinstance(value, numbers.Integral) and not _MEASURE.fullmatch(name):
             found[name] = str(value)
-        else:
+        elif name != "box":  # `generate --images` writes that
             caveats.add(f"{name!r}, which is ignored: an attribute is a word, a count or a boolean")
     if not found:
         raise InputError("it has no attribute, such as a 'shape' or a 'color'")

@@ -28,7 +28,7 @@ def reads_programs(config: RunConfig, to_train: bool) -> bool:
 
 def require_needs(config: RunConfig, split: Split, to_train: bool) -> None:
     made, questions = split.provenance, split.questions
-    if Need.ATTRIBUTES in config.needs and (other := _other_than_clevrs(split)):
+    if Need.ATTRIBUTES in config.needs and (other := _other_than_clevrs(split, to_train)):
         raise Lacking(
             f"{config.preset} needs CLEVR's attributes, from --features scene or clevr, "
             f"and {made.source} has {other}"
@@ -44,9 +44,9 @@ def require_needs(config: RunConfig, split: Split, to_train: bool) -> None:
         )
 
 
-def _other_than_clevrs(split: Split) -> str | None:
-    if used := split.used_attributes:
-        further = [f"the attribute {name!r}" for name in used if name not in ATTRIBUTES]
+def _other_than_clevrs(split: Split, to_train: bool) -> str | None:
+    if learned := split.learned_attributes:  # a trained run ignores further ones
+        further = [f"the attribute {it!r}" for it in learned if to_train and it not in ATTRIBUTES]
         return first_few(further + sorted(set().union(*split.unknown_values(ATTRIBUTES))))
     extractor = split.provenance.extractor
     is_other = is_generic(extractor) or split.regions.width != SCENE_WIDTH

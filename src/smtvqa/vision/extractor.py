@@ -39,7 +39,6 @@ DIGEST_LETTERS = 12
 
 
 @runtime_checkable
-@runtime_checkable
 class Extractor(Protocol):
     """From RGB pictures to their regions. Its `identity` keys the cache, and runs store it."""
 

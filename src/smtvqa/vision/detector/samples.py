@@ -82,11 +82,12 @@ def labels_of_scene(scene: Scene, picture: Path) -> LabelledImage:
             )
     view = view_of(scene)
     shown = [place for place, pixels in enumerate(view.visible_pixels) if pixels]
+    described = [scene.objects[place].attributes for place in shown]
     centres_N2 = np.reshape([it.pixel[:2] for it in scene.objects], (-1, 2))
     return LabelledImage(
         picture,
         view.boxes_N4[shown],
-        [scene.objects[place].attributes for place in shown],
+        [{n: v for n, v in it.items() if n in ATTRIBUTES} for it in described],
         centres_N2[shown] / (IMAGE_WIDTH, IMAGE_HEIGHT),
         scene_regions(scene).positions_N2[shown],
     )
