@@ -6,7 +6,7 @@ from pathlib import Path
 from random import Random
 
 import smtvqa
-from smtvqa.web.subjects import random_subject
+from smtvqa.web.page import random_subject
 
 DOCS = Path(__file__).parent
 sys.path.append(str(DOCS.parent))

@@ -17,7 +17,7 @@ from smtvqa.inference.explaining import seen_objects
 from smtvqa.runs.run import Run
 from smtvqa.vision.detector.samples import labels_of_scene
 from smtvqa.vision.extractor import scene_regions
-from smtvqa.web.subjects import require_askable
+from smtvqa.web import require_askable
 
 CUBE = {"size": "small", "color": "red", "material": "metal", "shape": "cube"}
 SHAPES, PATTERNS = ("cone", "ring", "torus"), ("dotted", "striped")

@@ -11,7 +11,7 @@ import smtvqa
 from smtvqa import InputError
 from smtvqa.core.schema import CLOSURE_TESTS
 from smtvqa.datasets.scoring import Score, question_type
-from smtvqa.runs.storage import read_tensors, write_tensors
+from smtvqa.runs.checkpoints import read_tensors, write_tensors
 
 
 @pytest.fixture

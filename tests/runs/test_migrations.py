@@ -11,8 +11,8 @@ from PIL import Image
 import smtvqa
 from smtvqa import InputError
 from smtvqa.data.copies import Thumbnails
+from smtvqa.runs.checkpoints import read_tensors, write_tensors
 from smtvqa.runs.run import Run
-from smtvqa.runs.storage import read_tensors, write_tensors
 from smtvqa.training.trainer import Trainer
 from tests.support.own_data import table
 

@@ -4,7 +4,7 @@ import json
 
 import torch
 
-from smtvqa.runs.storage import read_tensors
+from smtvqa.runs.checkpoints import read_tensors
 
 # Small enough for a step to take milliseconds.
 QUICK = {"width": 16, "batch_size": 16, "validations": 2, "validation_questions": 32}

@@ -8,7 +8,7 @@ import torch
 
 import smtvqa
 from smtvqa.data.source import Source
-from smtvqa.runs.storage import read_tensors
+from smtvqa.runs.checkpoints import read_tensors
 from tests.support import distributed_worker
 from tests.support.training import QUICK
 

@@ -14,8 +14,9 @@ import torch
 import smtvqa
 from smtvqa import InputError
 from smtvqa.models import blocks
-from smtvqa.runs.storage import deferred_interrupts, read_tensors, sole_writer, write_tensors
-from smtvqa.training.trainer import Trainer, collapse
+from smtvqa.runs.checkpoints import read_tensors, write_tensors
+from smtvqa.runs.run import sole_writer
+from smtvqa.training.trainer import Trainer, collapse, deferred_interrupts
 from tests.support.training import QUICK, metrics, same_tensors
 
 SETTINGS = QUICK | {"dropout": 0.2, "validations": 30, "checkpoint_seconds": 0}

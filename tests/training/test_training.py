@@ -11,9 +11,9 @@ import smtvqa
 from smtvqa import InputError
 from smtvqa.core.muon import Muon
 from smtvqa.data.dataset import EncodedSplit, Sampler
+from smtvqa.runs.checkpoints import read_tensors
 from smtvqa.runs.config import RunConfig, TrainSettings
 from smtvqa.runs.run import Run
-from smtvqa.runs.storage import read_tensors
 from smtvqa.training.trainer import Trainer
 from tests.support.training import metrics, same_tensors
 

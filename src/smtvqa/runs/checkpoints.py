@@ -6,6 +6,8 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Protocol
 
+import safetensors
+import safetensors.torch
 import torch
 from torch import Tensor
 
@@ -15,7 +17,6 @@ from smtvqa.core.settings import MOST_REPEATS
 from smtvqa.models import Model
 from smtvqa.runs.migrations import migrated_notes
 from smtvqa.runs.run import CHECKPOINTS, METRICS, Run
-from smtvqa.runs.storage import read_tensors, write_tensors
 from smtvqa.vision.extractor import digest
 
 _WEIGHTS = "model/"  # in the last checkpoint, which also holds the optimiser
@@ -148,3 +149,18 @@ def _set_weights(model: Model, weights: Mapping[str, Tensor], path: Path) -> Non
         model.load_state_dict(weights)
     except RuntimeError as error:
         raise InputError(f"{path} does not fit the run's model: {error}") from error
+
+
+def write_tensors(path: Path, tensors: Mapping[str, Tensor], notes: Mapping[str, Any]) -> None:
+    # Copies, for safetensors refuses weights that are tied.
+    packed = {name: it.detach().to("cpu", copy=True).contiguous() for name, it in tensors.items()}
+    write_file(path, safetensors.torch.save(packed, {"notes": json.dumps(notes)}))
+
+
+def read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
+    try:
+        with safetensors.safe_open(path, "pt") as file:
+            notes = json.loads((file.metadata() or {}).get("notes", "{}"))
+            return {name: file.get_tensor(name).clone() for name in file.keys()}, notes  # noqa: SIM118
+    except (OSError, ValueError, safetensors.SafetensorError) as error:
+        raise InputError(f"{path}: not a readable checkpoint ({error})") from error

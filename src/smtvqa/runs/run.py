@@ -2,17 +2,19 @@
 
 import importlib.metadata
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from functools import cached_property, partial
 from os import PathLike
 from pathlib import Path
 from typing import Any, Self
 
+import filelock
 import torch
 
 from smtvqa.core.errors import InputError
-from smtvqa.core.files import read_json, write_json
+from smtvqa.core.files import read_json, remove_partial_files, write_json
 from smtvqa.core.progress import say
 from smtvqa.core.trust import require_own_files
 from smtvqa.data.spec import Reading
@@ -21,14 +23,13 @@ from smtvqa.data.vocabulary import VOCABULARY_FILES, Vocabulary
 from smtvqa.models import Model
 from smtvqa.runs.config import RunConfig
 from smtvqa.runs.migrations import RUN_FORMAT, migrated_about, migrated_vocabulary
-from smtvqa.runs.storage import LOCK
 from smtvqa.vision.extractor import (
     CLEVR,
     DETECTOR_FILE,
     SHIPPED_RUN,
 )
 
-ABOUT, METRICS = "run.json", "metrics.jsonl"
+ABOUT, METRICS, LOCK = "run.json", "metrics.jsonl", ".lock"
 CHECKPOINTS = {"best": "model.safetensors", "last": "last.safetensors"}
 _FILES = [
     ABOUT,
@@ -152,3 +153,14 @@ def _own_version() -> str:
         return importlib.metadata.version("smtvqa")
     except importlib.metadata.PackageNotFoundError:  # run from a source tree
         return "unknown"
+
+
+@contextmanager
+def sole_writer(folder: Path) -> Iterator[None]:
+    try:
+        lock = filelock.FileLock(folder / LOCK, blocking=False).acquire()
+    except filelock.Timeout as error:
+        raise InputError(f"{folder} is being trained by another process") from error
+    with lock:
+        remove_partial_files(folder)
+        yield

@@ -26,10 +26,11 @@ from smtvqa.data.splits import (
 )
 from smtvqa.runs.migrations import migrated_settings
 from smtvqa.runs.requirements import Lacking, require_needs
-from smtvqa.runs.storage import deferred_interrupts, sole_writer
+from smtvqa.runs.run import sole_writer
 from smtvqa.studies import job
 from smtvqa.studies.plan import Plan, Row, Test, chosen, rows_of
 from smtvqa.studies.tables import write_plots, write_tables
+from smtvqa.training.trainer import deferred_interrupts
 from smtvqa.vision.extractor import SCENE, digest
 
 

@@ -1,8 +1,9 @@
 """`train`: from a source and a preset to a run folder."""
 
+import importlib
 import shutil
-from collections.abc import Mapping
-from contextlib import closing, nullcontext
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 from os import PathLike, fspath
@@ -12,10 +13,11 @@ from typing import Any
 import torch
 
 from smtvqa.core import distributed
-from smtvqa.core.errors import InputError, counted
+from smtvqa.core.errors import InputError, counted, missing_extra
 from smtvqa.core.files import file_digest, new_folder, require_unused
 from smtvqa.core.hardware import cpu_threads
 from smtvqa.core.progress import say
+from smtvqa.core.trust import require_trusted
 from smtvqa.data.prepared import Split
 from smtvqa.data.source import Source, SourceLike
 from smtvqa.data.spec import Features, InputSpec
@@ -37,12 +39,13 @@ from smtvqa.runs.compatibility import held_back_by, source_for
 from smtvqa.runs.config import RunConfig
 from smtvqa.runs.encoder import Encoder
 from smtvqa.runs.requirements import require_parser
-from smtvqa.runs.run import CHECKPOINTS, Run
-from smtvqa.runs.storage import deferred_interrupts, sole_writer
+from smtvqa.runs.run import CHECKPOINTS, Run, sole_writer
 from smtvqa.text.neighbours import Neighbours, named_by_user
 from smtvqa.training.fine_tuning import config_from, inherit_weights
-from smtvqa.training.trainer import Trainer, Watch, event_log, require_tensorboard
+from smtvqa.training.trainer import Metrics, Trainer, Watch, deferred_interrupts
 from smtvqa.vision.extractor import DETECTOR_FILE, DIGEST_LETTERS, is_generic
+
+_EVENTS_SUFFIX = ".smtvqa"
 
 
 @dataclass(frozen=True)
@@ -83,7 +86,8 @@ def train(
     """
     out = Path(out)
     if tensorboard:
-        require_tensorboard()
+        with missing_extra("tensorboard", "--tensorboard"):
+            importlib.import_module("tensorboard")
     overrides = _overrides(settings or {}, seed=seed, steps=steps, embeddings=embeddings)
     with distributed.main_first():
         stored = Run.open(out, model) if resume else None
@@ -229,7 +233,7 @@ def _fit(trainer: Trainer, watch: Watch | None, tensorboard: bool) -> None:
         closing(trainer),
         cpu_threads(run.config.training.threads),
         deferred_interrupts() as interrupted,
-        event_log(run.folder, trainer.state.metrics) if tensorboard else nullcontext() as log,
+        _event_log(run.folder, trainer.state.metrics) if tensorboard else nullcontext() as log,
     ):
         try:
             trainer.fit(interrupted, watch, log)
@@ -288,3 +292,24 @@ def _require_same_data(stored: Run, data: Mapping[str, Any]) -> None:
                 f"{before['source']} ({before['questions']:,} questions), and the content of "
                 f"{now['source']} ({now['questions']:,} questions) or of its images differs"
             )
+
+
+@contextmanager
+def _event_log(run: Path, so_far: Sequence[Metrics]) -> Iterator[Callable[[Metrics], None]]:
+    """For TensorBoard. It starts anew from the run's record: a killed run may have logged more."""
+    from torch.utils.tensorboard import SummaryWriter
+
+    if (run / "tensorboard").is_symlink():
+        require_trusted(run / "tensorboard", run)
+    for earlier in run.glob(f"tensorboard/events.*{_EVENTS_SUFFIX}"):
+        earlier.unlink()
+    with SummaryWriter(str(run / "tensorboard"), filename_suffix=_EVENTS_SUFFIX) as writer:
+
+        def log(metrics: Metrics) -> None:
+            for name in metrics.keys() - {"step"}:
+                writer.add_scalar(name, metrics[name], metrics["step"])
+            writer.flush()
+
+        for metrics in so_far:
+            log(metrics)
+        yield log

@@ -1,6 +1,8 @@
 """The training loop. It never asks which model it has."""
 
 import math
+import signal
+import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -10,18 +12,23 @@ import numpy as np
 import torch
 
 from smtvqa.core import distributed
-from smtvqa.core.errors import InputError, missing_extra
+from smtvqa.core.errors import InputError
 from smtvqa.core.hardware import best_device, choose_precision, warm_up_allocator
 from smtvqa.core.progress import Progress, say
-from smtvqa.core.trust import require_trusted
 from smtvqa.data.prepared import Split
 from smtvqa.datasets.scoring import SoftTargets
 from smtvqa.inference.forward import likeliest_answers
 from smtvqa.models import Model
-from smtvqa.runs.checkpoints import TrainState, new_model, restore_last, save_best, save_last
+from smtvqa.runs.checkpoints import (
+    TrainState,
+    new_model,
+    read_tensors,
+    restore_last,
+    save_best,
+    save_last,
+)
 from smtvqa.runs.encoder import Encoder
 from smtvqa.runs.run import CHECKPOINTS, Run
-from smtvqa.runs.storage import read_tensors
 from smtvqa.training.gradients import Gradients, Passes
 from smtvqa.training.optimizers import Optimizers
 
@@ -195,32 +202,22 @@ def _soft_targets(run: Run, split: Split) -> SoftTargets:
     return split.rule.soft_targets(split.questions, run.vocabulary.answers)
 
 
-# A run's metrics as TensorBoard's events.
-
-_SUFFIX = ".smtvqa"
-
-
-def require_tensorboard() -> None:
-    with missing_extra("tensorboard", "--tensorboard"):
-        import tensorboard  # noqa: F401
-
-
 @contextmanager
-def event_log(run: Path, so_far: Sequence[Metrics]) -> Iterator[Callable[[Metrics], None]]:
-    """It starts anew from the run's own record, for a killed run may have logged past that."""
-    from torch.utils.tensorboard import SummaryWriter
+def deferred_interrupts() -> Iterator[Callable[[], bool]]:
+    """Turn Ctrl-C and SIGTERM into a flag, so that a step is never cut in two."""
+    caught = threading.Event()
 
-    if (run / "tensorboard").is_symlink():
-        require_trusted(run / "tensorboard", run)
-    for earlier in run.glob(f"tensorboard/events.*{_SUFFIX}"):
-        earlier.unlink()
-    with SummaryWriter(str(run / "tensorboard"), filename_suffix=_SUFFIX) as writer:
+    def catch(kind: int, _: object) -> None:
+        # A second Ctrl-C means now. A SIGTERM often comes twice, from a scheduler and a launcher.
+        if caught.is_set() and kind == signal.SIGINT:
+            raise KeyboardInterrupt
+        caught.set()
 
-        def log(metrics: Metrics) -> None:
-            for name in metrics.keys() - {"step"}:
-                writer.add_scalar(name, metrics[name], metrics["step"])
-            writer.flush()
-
-        for metrics in so_far:
-            log(metrics)
-        yield log
+    in_main_thread = threading.current_thread() is threading.main_thread()
+    kinds = (signal.SIGINT, signal.SIGTERM) if in_main_thread else ()
+    before = {kind: signal.signal(kind, catch) for kind in kinds}
+    try:
+        yield caught.is_set
+    finally:
+        for kind, handler in before.items():
+            signal.signal(kind, handler)

@@ -4,8 +4,10 @@ from collections.abc import Sequence
 from os import PathLike
 
 from smtvqa.core.errors import InputError, missing_extra
+from smtvqa.core.schema import ATTRIBUTES
 from smtvqa.inference.predictor import Predictor, RunOrPredictor, load, short_names
-from smtvqa.web.subjects import require_askable
+from smtvqa.models import Need
+from smtvqa.vision.extractor import SCENE, columns_of
 
 
 def serve(runs: str | PathLike[str] | Sequence[RunOrPredictor] = (), *, port: int = 7860) -> None:
@@ -25,3 +27,12 @@ def serve(runs: str | PathLike[str] | Sequence[RunOrPredictor] = (), *, port: in
     with missing_extra("serve", "the page"):
         from smtvqa.web.server import run_server
     run_server(loaded, port)
+
+
+def require_askable(predictor: Predictor) -> None:
+    run, encoder = predictor.run, predictor.encoder
+    if Need.TRUE_PROGRAMS in run.config.needs:
+        raise InputError(f"{run.name} needs true programs, which a typed question lacks")
+    known = columns_of(encoder.attributes_from(SCENE))  # the page draws only CLEVR's objects
+    if run.extractor != SCENE or not set(columns_of(ATTRIBUTES)) <= set(known):
+        _ = encoder.extractor  # which says why it reads no pictures, or is slow to load

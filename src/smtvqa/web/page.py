@@ -1,23 +1,68 @@
 """The page's controls, and what each does."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from random import Random
 from typing import Any
 
 import gradio as gr
+from PIL import Image
 
 from smtvqa.core.errors import InputError
-from smtvqa.core.schema import clean_question
+from smtvqa.core.schema import Scene, clean_question
 from smtvqa.explain import pages
 from smtvqa.explain.explanation import Explanation
 from smtvqa.inference.predictor import Predictor
+from smtvqa.runs.run import Run
 from smtvqa.vision.images import load_image
-from smtvqa.web.subjects import Subject, random_subject
+from smtvqa.world.grammar import grammar_templates
+from smtvqa.world.questions import Questioner
+from smtvqa.world.renderer import render, visible_scene
 
 MOST_UPLOAD_MEGABYTES = 32
 _HOUR = 3600
+SUGGESTIONS = 4
+_ABOUT_ANY_SCENE = (
+    "How many cubes are there?",
+    "Is there a red thing behind a sphere?",
+    "How many things are either cylinders or small metal objects?",
+    "Are there more spheres than large things?",
+)
 Updates = dict[gr.components.Component, Any]
+
+
+@dataclass(frozen=True)
+class Subject:
+    """What the questions are about: an upload, or a random scene."""
+
+    picture: Path | Image.Image
+    scene: Scene | None = None
+    true_answers: Mapping[str, str] = field(default_factory=dict)  # by question
+
+    def explained(self, predictor: Predictor, question: str) -> Explanation:
+        if predictor.encoder.reads_pictures:
+            return predictor.explain(self.picture, question)
+        if self.scene is None:
+            raise InputError(
+                "this run was trained on true scenes, and cannot read a picture. "
+                "Draw a random scene, whose objects are known."
+            )
+        return predictor.explain(self.scene, question, picture=self.picture)
+
+    def suggestions(self, runs: Iterable[Run]) -> list[str]:
+        """Only those whose words every run knows."""
+        known = set.intersection(*(set(run.vocabulary.roles) for run in runs))
+        questions = [*self.true_answers, *_ABOUT_ANY_SCENE]
+        askable = [it for it in questions if known >= set(re.findall(r"\w+", it.lower()))]
+        return askable[:SUGGESTIONS]
+
+
+def random_subject(rng: Random) -> Subject:
+    view = visible_scene("random", rng)
+    questions = Questioner(grammar_templates(1), rng).ask(view.scene)
+    return Subject(render(view, rng), view.scene, {it.text: it.answer for it in questions})
 
 
 class Page:
