@@ -85,7 +85,7 @@ def test_a_grown_table_is_known_however_its_questions_are_typed(
 ):
     with monkeypatch.context() as old:
         if is_format_1:
-            old.setattr("smtvqa.data.splits._question_keys.__defaults__", (str,))
+            old.setattr("smtvqa.data.splits.question_keys.__defaults__", (str,))
         run = train(table(tmp_path / "q.csv", rows[:10]))
     grown = table(tmp_path / "v3.csv", [(image, question, it) for image, _, it in rows[:25]])
     assert smtvqa.evaluate(run, grown).total == 25 - 9

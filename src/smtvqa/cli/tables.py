@@ -12,7 +12,7 @@ from rich.text import Text
 
 if TYPE_CHECKING:
     from smtvqa.data.preparation import SplitCheck
-    from smtvqa.datasets.scoring import Score, Scores, Spread
+    from smtvqa.datasets.scoring import Score, Scores
     from smtvqa.explain.answer import Answer
     from smtvqa.inference.evaluation import Comparison, Evaluation
     from smtvqa.studies.demo import DemoScores
@@ -137,13 +137,13 @@ def print_comparisons(comparisons: Sequence["Comparison"]) -> None:
         ["runs", *(str(len(each.seeds)) for each in comparisons)],
         ["seeds", *(",".join(map(str, each.seeds)) for each in comparisons)],
         ["input", *(each.input for each in comparisons)],
-        ["accuracy", *(_spread(each.accuracy) for each in comparisons)],
+        ["accuracy", *(each.accuracy.text for each in comparisons)],
         ["worst run", *(f"{min(each.accuracy.values):.1f}" for each in comparisons)],
     ]
     caveats = {
         "questions on trained pictures": [f"{it.on_trained_pictures:,}" for it in comparisons],
         "accuracy on unseen pictures": [
-            _spread(it.unseen_pictures) if it.unseen_pictures else "" for it in comparisons
+            it.unseen_pictures.text if it.unseen_pictures else "" for it in comparisons
         ],
         "questions on pictures that chose the checkpoint": [
             "unknown" if it.chose_checkpoint is None else f"{it.chose_checkpoint:,}"
@@ -151,7 +151,7 @@ def print_comparisons(comparisons: Sequence["Comparison"]) -> None:
         ],
     }
     rows += [[label, *cells] for label, cells in caveats.items() if set(cells) - {"", "0"}]
-    by_part = [[name, *(_spread(each[name]) for each in parts)] for name in parts[0]]
+    by_part = [[name, *(each[name].text for each in parts)] for name in parts[0]]
     print_table(["", *(each.name for each in comparisons)], rows, by_part)
     first = comparisons[0]
     print(
@@ -173,10 +173,6 @@ def _score_row(name: str, score: "Score") -> list[str]:
         f"{round(score.correct, 1):,}",
         f"{score.total:,}",
     ]
-
-
-def _spread(spread: "Spread") -> str:
-    return f"{spread.mean:.1f}" + ("" if spread.std is None else f" ± {spread.std:.1f}")
 
 
 def print_sizes(sizes: dict[str, int]) -> None:

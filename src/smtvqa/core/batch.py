@@ -42,9 +42,7 @@ class Batch:
     boxes_BN4: Tensor
     positions_BN2: Tensor
     region_pad_BN: Tensor
-    programs: Sequence[bytes] | None = (
-        None  # as programs.tokens spells them, if the model may see them
-    )
+    programs: Sequence[bytes] | None = None  # from `programs.spelt`, if the model may see them
 
     @property
     def tensors(self) -> dict[str, Tensor]:

@@ -38,12 +38,17 @@ def naming_the_cache() -> Iterator[None]:
         ) from error
 
 
-def file_digest(path: Path) -> str:
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
     try:
-        with path.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
+        yield
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}") from error
+
+
+def file_digest(path: Path) -> str:
+    with _reading(path), path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def file_digests(paths: Iterable[Path]) -> list[str]:
@@ -52,11 +57,8 @@ def file_digests(paths: Iterable[Path]) -> list[str]:
 
 
 def first_bytes(path: Path, count: int) -> bytes:
-    try:
-        with path.open("rb") as file:
-            return file.read(count)
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}") from error
+    with _reading(path), path.open("rb") as file:
+        return file.read(count)
 
 
 def content_key(content: bytes) -> int:
@@ -73,19 +75,19 @@ def open_text(path: Path) -> Iterator[TextIO]:
     """UTF-8, or what a byte-order mark says. Other bytes fail `valid_text` where they are used."""
     encoding = json.detect_encoding(first_bytes(path, 4))
     try:
-        with path.open(encoding=encoding, errors="surrogateescape", newline="") as text:
-            yield text
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}") from error
+        with (
+            _reading(path),
+            path.open(encoding=encoding, errors="surrogateescape", newline="") as it,
+        ):
+            yield it
     except UnicodeError as error:
         raise InputError(f"{path}: not a text file. Save it as UTF-8") from error
 
 
 def read_json(path: Path) -> Any:
     try:
-        return json.loads(path.read_bytes())
-    except OSError as error:
-        raise InputError(f"{path}: {error.strerror}") from error
+        with _reading(path):
+            return json.loads(path.read_bytes())
     except json.JSONDecodeError as error:
         place = f"line {error.lineno}, column {error.colno}"
         raise InputError(f"{path}, {place}: not valid JSON ({error.msg})") from error
@@ -144,9 +146,7 @@ def new_folder(folder: Path) -> Iterator[Path]:
     """Yield a scratch folder, whose content moves to `folder` if the block succeeds."""
     require_unused(folder)
     folder = folder.resolve()
-    scratch = _partial_beside(folder)
-    scratch.mkdir(parents=True)
-    try:
+    with _scratch_beside(folder) as scratch:
         yield scratch
         if folder.exists():  # it stays, for it may be someone's working directory
             require_unused(folder)
@@ -154,25 +154,28 @@ def new_folder(folder: Path) -> Iterator[Path]:
                 shutil.move(entry, folder)
         else:
             scratch.rename(folder)
-    finally:
-        shutil.rmtree(scratch, ignore_errors=True)
 
 
 @contextmanager
 def cache_entry(folder: Path) -> Iterator[Path]:
     """Like `new_folder`, where another process may finish the same entry first."""
+    with _scratch_beside(folder) as scratch:
+        yield scratch
+        if not folder.exists():
+            scratch.rename(folder)
+
+
+@contextmanager
+def _scratch_beside(folder: Path) -> Iterator[Path]:
     scratch = _partial_beside(folder)
     scratch.mkdir(parents=True)
     try:
         yield scratch
-        if not folder.exists():
-            scratch.rename(folder)
     finally:
         shutil.rmtree(scratch, ignore_errors=True)
 
 
-# CSV files in which a spreadsheet takes no text for a formula.
-
+# A spreadsheet would take a text that starts so for a formula.
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "'")
 
 

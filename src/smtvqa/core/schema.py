@@ -58,7 +58,7 @@ GENERATED_VERSION = "smtvqa-"
 WORLD_MARK = "smtvqa-world"  # the key under which a rendered PNG holds that version
 
 MAX_QUESTION_CHARACTERS = MAX_ANSWER_CHARACTERS = 1000
-VQA_ANSWERS = 10  # that people gave to each question
+
 MOST_REGIONS = 1000
 BOX_OVERHANG = 0.1  # how far beyond its picture a given box may reach, as a share of it
 

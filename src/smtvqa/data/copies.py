@@ -141,8 +141,6 @@ def _agree(a_PT: Bytes, b_PT: Bytes) -> NDArray[np.bool_]:
     return np.all(gaps_P2 <= allowed_P2, axis=1)
 
 
-# Which pictures are one, though their files, and so their keys, differ.
-
 _CACHE = "thumbnails-2"
 
 
@@ -228,11 +226,10 @@ def _replaced(keys: Ints, old: Ints, new: Ints) -> Ints:
     return np.where(old[places] == keys, new[firsts][places], keys)
 
 
-# A split's questions and what their pictures are, which is known before any region is made.
-
-
 @dataclass(frozen=True)
 class Listing:
+    """A split's questions and what their pictures are, which is known before any region is made."""
+
     questions: pa.Table
     benchmark: Benchmark
     picture_keys: Ints  # for each question

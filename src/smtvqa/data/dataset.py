@@ -24,10 +24,10 @@ from smtvqa.data.prepared import Split
 from smtvqa.data.vocabulary import Vocabulary
 from smtvqa.text.phrases import CUTTERS, NO_PHRASE
 
-# A split in a run's numbers, held as flat arrays from which batches are cut.
-
 
 class EncodedSplit:
+    """A split in a run's numbers, held as flat arrays from which batches are cut."""
+
     def __init__(
         self, split: Split, vocabulary: Vocabulary, cutter: str, with_programs: bool = False
     ) -> None:
@@ -85,7 +85,7 @@ class EncodedSplit:
         features_BNF, boxes_BN4, positions_BN2 = (
             # torch widens float16 several times as fast as NumPy does.
             torch.from_numpy(np.asarray(stored)[regions_BN]).float().numpy()
-            for stored in (self._regions.features, self._regions.boxes, self._regions.positions)
+            for stored in self._regions.columns
         )
         features_BNF -= self._feature_mean
         features_BNF *= self._feature_scale
@@ -115,11 +115,11 @@ def _spans(starts_B: Ints, lengths_B: Ints) -> tuple[Ints, NDArray[np.bool_]]:
     return np.where(pad, 0, starts_B[:, None] + steps), pad
 
 
-# Which questions each training step sees. A function of the seed and the step, so it resumes.
-
-
 class Sampler:
-    """`curriculum` lists stages: until this share of steps, that share of shortest questions."""
+    """Which questions each training step sees. A function of the seed and the step, so it resumes.
+
+    `curriculum` lists stages: until this share of steps, that share of shortest questions.
+    """
 
     def __init__(
         self,

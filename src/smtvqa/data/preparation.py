@@ -25,11 +25,11 @@ from smtvqa.data.vocabulary import answer_list
 from smtvqa.datasets.base import Benchmark
 from smtvqa.datasets.scoring import Rule
 
-# What is worth knowing about a data set before training on it.
-
 
 @dataclass(frozen=True)
 class SplitCheck:
+    """What is worth knowing about a data set before training on it."""
+
     questions: int
     pictures: int
     missing_pictures: int
@@ -140,9 +140,6 @@ def _contradicted(answered: pa.Table, rule: Rule) -> int:
     keyed = keyed.append_column("key", keys.take(pc.index_in(answered["answer"], spellings)))
     counts = keyed.group_by(["image", "question"]).aggregate([("key", "count_distinct")])
     return int((counts["key_count_distinct"].to_numpy() > 1).sum())
-
-
-# The command, which checks the splits and then stores them.
 
 
 def prepare(

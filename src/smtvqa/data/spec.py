@@ -77,13 +77,13 @@ class InputSpec:
         return "pictures" if self.extractor else "features" if self.feature_files else "scenes"
 
 
-# How a source was read for training. A run remembers it, and reads later tables alike.
-
 _KEPT_ROLES = ("question", "answer")  # a column that is added later must not take these over
 
 
 @dataclass(frozen=True)
 class Reading:
+    """How a source was read for training. A run remembers it, and reads later tables alike."""
+
     columns: Mapping[str, str] = field(default_factory=dict)  # as --column named them
     found_columns: Mapping[str, str] = field(default_factory=dict)
     split: str | None = None

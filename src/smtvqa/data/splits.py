@@ -3,7 +3,6 @@
 import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
 from pathlib import Path
 from typing import Self
 
@@ -49,7 +48,7 @@ class TrainedOn:
     def including(self, listed: Listing, files: Iterable[Path] = ()) -> Self:
         return type(self)(
             np.union1d(self.pictures, listed.picture_keys),
-            np.union1d(self.questions, _question_keys(listed, listed.picture_keys)),
+            np.union1d(self.questions, question_keys(listed, listed.picture_keys)),
             np.union1d(self.names, _hashes(listed.identities)),
             np.union1d(self.files, _hashes(files)),
             self.thumbnails.union(listed.thumbnails),
@@ -62,7 +61,7 @@ class TrainedOn:
 
     def has_picture(self, listed: Listing) -> Mask:
         """For each question. A copy in another format or size counts."""
-        return np.isin(self._own_keys(listed), self.pictures)
+        return np.isin(self.own_keys(listed), self.pictures)
 
     def has_name(self, listed: Listing) -> Mask:
         names = listed.questions["image"].combine_chunks().dictionary_encode()
@@ -70,20 +69,6 @@ class TrainedOn:
 
     def has_any_file(self, files: Iterable[Path]) -> bool:
         return bool(np.isin(_hashes(files), self.files).any())
-
-    def question_keys(self, listed: Listing) -> Ints:
-        """To look for among `questions`."""
-        pictures = self._own_keys(listed)
-        keys = _question_keys(listed, pictures)
-        # Format 1 hashed a question as it was typed, so the usual endings are tried.
-        for ending in (None, "?", "", ".", " ?") if len(keys) else ():
-            if not (
-                is_open := np.isin(pictures, self.pictures) & ~np.isin(keys, self.questions)
-            ).any():
-                break
-            typed = _question_keys(listed, pictures, partial(_as_typed, ending))
-            keys = np.where(is_open & np.isin(typed, self.questions), typed, keys)
-        return keys
 
     def save(self, path: Path) -> None:
         arrays = {name: it for name, it in vars(self).items() if name != "thumbnails"}
@@ -99,7 +84,8 @@ class TrainedOn:
         except (KeyError, OSError, TypeError, ValueError, safetensors.SafetensorError) as error:
             raise InputError(f"{path} is damaged ({error})") from error
 
-    def _own_keys(self, listed: Listing) -> Ints:
+    def own_keys(self, listed: Listing) -> Ints:
+        """Each question's picture key, which for a copy is that of the picture met here."""
         keys = listed.picture_keys
         if not len(self.pictures) or not len(others := keys[~np.isin(keys, self.pictures)]):
             return keys
@@ -111,13 +97,10 @@ def _letters(question: str) -> str:
     return re.sub(r"[\W_]", "", question)
 
 
-def _as_typed(ending: str | None, question: str) -> str:
-    return question if ending is None else question.rstrip(" ?.!") + ending
-
-
-def _question_keys(
+def question_keys(
     listed: Listing, picture_keys: Ints, spelt: Callable[[str], str] = _letters
 ) -> Ints:
+    """What `TrainedOn.questions` holds."""
     if not listed.benchmark.is_table:
         return _none()
     pairs = zip(picture_keys.tolist(), listed.questions["question"].to_pylist(), strict=True)
@@ -195,9 +178,6 @@ def for_preparing(source: Source, asked: Sequence[str]) -> tuple[Source, list[st
 
 def _first_of(source: Source, *names: str) -> str | None:
     return next((name for name in names if name in source.split_names), None)
-
-
-# The two splits of a training run.
 
 
 def for_training(source: Source, split: str | None = None, val_split: str | None = None) -> Source:

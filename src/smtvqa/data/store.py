@@ -37,9 +37,9 @@ class RegionStore:
     def of(cls, pictures: Sequence[Regions]) -> Self:
         """Their features must have the same columns."""
         columns = zip(*(it.columns for it in pictures), strict=True)
-        features, boxes, positions = map(list, columns)
-        arrays = (np.concatenate(each, dtype=np.float16) for each in (features, boxes, positions))
-        return cls(np.cumsum([0, *map(len, features)]), *arrays, attributes=pictures[0].attributes)
+        arrays = (np.concatenate(each, dtype=np.float16) for each in columns)
+        starts = np.cumsum([0, *(len(it.features_NF) for it in pictures)])
+        return cls(starts, *arrays, attributes=pictures[0].attributes)
 
     @classmethod
     def load(cls, folder: Path) -> Self:
@@ -53,8 +53,7 @@ class RegionStore:
         """Write those pictures, in that order, a chunk at a time."""
         np.save(folder / "region_starts.npy", np.cumsum([0, *np.diff(self.starts)[pictures]]))
         places = self.places(pictures)
-        for name in COLUMNS:
-            array = getattr(self, name)
+        for name, array in zip(COLUMNS, self.columns, strict=True):
             header = {
                 "descr": "<f2",
                 "fortran_order": False,
@@ -64,6 +63,10 @@ class RegionStore:
                 np.lib.format.write_array_header_1_0(file, header)
                 for chunk in self._chunks(places):
                     file.write(array[chunk].tobytes())
+
+    @property
+    def columns(self) -> tuple[Floats, Floats, Floats]:
+        return self.features, self.boxes, self.positions
 
     @property
     def width(self) -> int:
@@ -77,7 +80,7 @@ class RegionStore:
 
     def of_picture(self, picture: int) -> Regions:
         rows = slice(*self.starts[picture : picture + 2])
-        columns = (getattr(self, name)[rows].astype(np.float32) for name in COLUMNS)
+        columns = (it[rows].astype(np.float32) for it in self.columns)
         return Regions(*columns, attributes=self.attributes)
 
     def key(self, picture: int, name: str) -> int:
@@ -94,10 +97,8 @@ class RegionStore:
         sums_F, squares_F = np.zeros((2, self.width))
         for chunk in self._chunks(places):
             features_NF = self.features[chunk].astype(np.float64)
-            sums_F, squares_F = (
-                sums_F + features_NF.sum(axis=0),
-                squares_F + (features_NF**2).sum(axis=0),
-            )
+            sums_F += features_NF.sum(axis=0)
+            squares_F += (features_NF**2).sum(axis=0)
         mean_F, mean_square_F = sums_F / max(len(places), 1), squares_F / max(len(places), 1)
         return mean_F, np.sqrt(np.maximum(mean_square_F - mean_F**2, 0))
 
@@ -108,7 +109,7 @@ class RegionStore:
         """Another process maps the files again. Pickling a map would copy all of it."""
         parts = [
             (it.filename, it.offset, it.shape) if isinstance(it, np.memmap) and it.size else it
-            for it in (self.features, self.boxes, self.positions)
+            for it in self.columns
         ]
         return _reopened, (self.starts, self.attributes, *parts)
 
@@ -120,10 +121,6 @@ def _reopened(starts: Ints, attributes: Attributes | None, *parts: Any) -> Regio
     return RegionStore(starts, *arrays, attributes=attributes)
 
 
-# A store of named pictures that only grows, so that work on it survives any interruption.
-# The arrays are appended first, and then a line that names the picture. Whatever follows the last
-# line that the arrays bear out is dropped by the next writer.
-
 _INDEX = "pictures.jsonl"
 _SECONDS_BETWEEN_COMMITS = 10
 _VALUE_BYTES = 2
@@ -131,6 +128,12 @@ _PICTURES_VERSION = 2  # goes up when one picture and one extractor come to give
 
 
 class RegionLog:
+    """A store of named pictures that only grows, so that work on it survives any interruption.
+
+    The arrays are appended first, and then a line that names the picture. Whatever follows the last
+    line that the arrays bear out is dropped by the next writer.
+    """
+
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._paths = [folder / f"{name}.f16" for name in COLUMNS]

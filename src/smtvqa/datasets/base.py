@@ -15,6 +15,7 @@ from smtvqa.core.schema import Example, Scene, valid_text
 from smtvqa.datasets.json_stream import head_of
 from smtvqa.datasets.scoring import Rule, Scores
 
+T = TypeVar("T")
 WHOLE_FILE = "all"  # the name of the only split of a single file
 
 
@@ -191,18 +192,18 @@ def folder_and_parent(file: Path) -> tuple[Path, Path]:
     return file.parent, file.absolute().parent.parent
 
 
-# What all files of records have in common: every bad one is reported, with its place.
-
-T = TypeVar("T")
-
-
 def converted(
     records: Iterable[tuple[str, Any]],
     path: Path,
     convert: Callable[[dict[str, Any], str], T],
-    problems: list[str],
+    problems: list[str] | None = None,
 ) -> Iterator[T]:
-    """Each record comes with its place. One that cannot be converted goes to `problems`."""
+    """Each record comes with its place. One that cannot be converted goes to `problems`.
+
+    Without that list, all of them are raised after the last record.
+    """
+    own: list[str] = []
+    problems = own if problems is None else problems
     for place, record in records:
         try:
             if not isinstance(record, dict):
@@ -212,25 +213,11 @@ def converted(
             problems.append(f"{path}, {place}: {error} is missing")
         except InputError as error:
             problems.append(f"{path}, {place}: {error}")
+    refuse(own)
 
 
 def placed(records: Iterable[Any], key: str) -> Iterator[tuple[str, Any]]:
     return ((f"{key}[{number}]", record) for number, record in enumerate(records))
-
-
-def read_records(
-    content: Any, key: str, path: Path, convert: Callable[[dict[str, Any]], T]
-) -> list[T]:
-    """All of the list under `key`."""
-    records = content.get(key) if isinstance(content, dict) else None
-    if not isinstance(records, list):
-        raise InputError(f"{path}: expected a JSON object with a {key!r} list")
-    if not records:
-        raise InputError(f"{path}: the {key!r} list is empty")
-    problems: list[str] = []
-    found = list(converted(placed(records, key), path, lambda it, _: convert(it), problems))
-    refuse(problems)
-    return found
 
 
 def text_field(record: dict[str, Any], key: str) -> str:

@@ -1,6 +1,7 @@
 """Boxes in COCO's JSON, which most labelling tools can export."""
 
 from collections import defaultdict
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +11,7 @@ from smtvqa.core.errors import InputError, first_few
 from smtvqa.core.files import read_json
 from smtvqa.core.progress import say
 from smtvqa.core.schema import BOX_OVERHANG, LabelledImage, answer_text
-from smtvqa.datasets.base import placed, read_records
+from smtvqa.datasets.base import converted, placed
 
 CATEGORY = "category"
 # What CVAT and Pascal VOC note about a box. None of it describes the object.
@@ -25,13 +26,13 @@ def read_coco(path: Path) -> list[LabelledImage]:
     content = read_json(path)
 
     def by_id(key: str, convert: Any) -> dict[str, Any]:
-        pairs = read_records(content, key, path, lambda it: (str(it["id"]), convert(it)))
+        pairs = _records(content, key, path, lambda it: (str(it["id"]), convert(it)))
         if len(dict(pairs)) < len(pairs):
             raise InputError(f"{path}: two {key} have the same id")
         return dict(pairs)
 
     images, categories = by_id("images", _image), by_id("categories", lambda it: str(it["name"]))
-    objects = read_records(content, "annotations", path, lambda it: _object(it, images, categories))
+    objects = _records(content, "annotations", path, lambda it: _object(it, images, categories))
     by_image, empty = defaultdict(list), []
     for (place, record), (image_id, box, described) in zip(
         placed(content["annotations"], "annotations"), objects, strict=True
@@ -103,3 +104,15 @@ def _corners(box: Any, size: tuple[float, float]) -> list[float]:
         raise InputError(f"the box {box} leaves its picture. It is x, y, width, height")
     low_2, high_2 = corners_22.clip(0, 1)
     return [*low_2, *high_2] if ((high_2 - low_2) * size >= 1).all() else []
+
+
+def _records(
+    content: Any, key: str, path: Path, convert: Callable[[dict[str, Any]], Any]
+) -> list[Any]:
+    """All of the list under `key`."""
+    records = content.get(key) if isinstance(content, dict) else None
+    if not isinstance(records, list):
+        raise InputError(f"{path}: expected a JSON object with a {key!r} list")
+    if not records:
+        raise InputError(f"{path}: the {key!r} list is empty")
+    return list(converted(placed(records, key), path, lambda it, _: convert(it)))

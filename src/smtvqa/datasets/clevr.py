@@ -36,8 +36,6 @@ from smtvqa.datasets.base import (
 from smtvqa.datasets.json_stream import listed_records
 from smtvqa.datasets.scoring import Scores
 
-# The folders of CLEVR, CoGenT, CLEVR-Humans and CLOSURE.
-
 _CLEVR_FILE = re.compile(r"CLEVR_(\w+)_questions\.json")
 _HUMANS_FILE = re.compile(r"CLEVR[-_]humans[-_](train|val|test)\.json", re.IGNORECASE)
 _CLOSURE_FILE = re.compile(rf"({'|'.join(CLOSURE_TESTS)})_(train|val|test|baseline)\.json")

@@ -18,8 +18,6 @@ from smtvqa.core.errors import InputError, missing_extra
 from smtvqa.core.files import read_json
 from smtvqa.core.schema import BOX_OVERHANG, MOST_REGIONS, Floats, Regions
 
-# What all feature files have in common.
-
 _LARGEST = np.finfo(np.float16).max
 
 

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from smtvqa.core.errors import InputError, refuse
+from smtvqa.core.errors import InputError
 from smtvqa.core.schema import (
     Example,
     Ints,
@@ -222,21 +222,16 @@ def _details(record: dict[str, Any]) -> dict[str, Any]:
         raise InputError("'types', 'groups', 'semantic' or 'entailed' is not as in GQA") from error
 
 
-# The lists of valid and plausible answers that its scorer uses.
-
-
 def read_choices(path: Path) -> Iterator[tuple[str, list[str], list[str]]]:
-    """Each question's id, valid answers and plausible answers."""
+    """For its scorer: each question's id, valid answers and plausible answers."""
 
     def choices(record: dict[str, Any], place: str) -> tuple[str, list[str], list[str]]:
         if not (isinstance(record["valid"], list) and isinstance(record["plausible"], list)):
             raise InputError("'valid' and 'plausible' must be lists")
-        return place.removeprefix("question "), record["valid"], record["plausible"]
+        return place.removeprefix(_PLACE), record["valid"], record["plausible"]
 
-    problems: list[str] = []
-    records = ((f"question {id}", record) for id, record in keyed_records(path))
-    yield from converted(records, path, choices, problems)
-    refuse(problems)
+    records = ((_PLACE + id, record) for id, record in keyed_records(path))
+    return converted(records, path, choices)
 
 
 # GQA's official measures (Hudson and Manning), all but grounding.

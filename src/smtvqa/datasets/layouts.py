@@ -201,9 +201,6 @@ def _split_in(name: str) -> str | None:
     return found.pop() if len(found) == 1 else None
 
 
-# One question file, of any benchmark.
-
-
 def question_file(path: Path, set_name: str, columns: Mapping[str, str] = {}) -> QuestionFile:
     """Naming any of its `columns` says that it is a table."""
     if columns or (benchmark := benchmark_of(path)).is_table:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from smtvqa.core.errors import InputError, refuse
+from smtvqa.core.errors import InputError
 from smtvqa.core.files import as_written, csv_text, first_bytes, open_text
 from smtvqa.core.schema import answer_text, valid_text
 from smtvqa.datasets.base import converted
@@ -61,7 +61,7 @@ def read_predictions(path: Path) -> list[Prediction]:
         while lines and not lines[-1]:
             lines.pop()
         return [Prediction(f"line {n}", None, line or None) for n, line in enumerate(lines, 1)]
-    return _predictions(_records(path), path)
+    return list(converted(_records(path), path, _prediction))
 
 
 def _from_csv(path: Path) -> list[Prediction]:
@@ -78,14 +78,7 @@ def _from_csv(path: Path) -> list[Prediction]:
         for n, row in enumerate(rows, 2)
         if any(row)
     )
-    return _predictions(records, path)
-
-
-def _predictions(records: Iterable[tuple[str, Any]], path: Path) -> list[Prediction]:
-    problems: list[str] = []
-    predictions = list(converted(records, path, _prediction, problems))
-    refuse(problems)
-    return predictions
+    return list(converted(records, path, _prediction))
 
 
 def _records(path: Path) -> Iterator[tuple[str, Any]]:

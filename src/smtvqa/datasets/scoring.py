@@ -17,8 +17,6 @@ import pyarrow.compute as pc
 from smtvqa.core.errors import InputError
 from smtvqa.core.schema import Floats, Ints
 
-# What a benchmark's way of scoring has to say. This one is CLEVR's: exact match.
-
 NO_ANSWER = -1
 Groups = Sequence[str | None]
 
@@ -58,6 +56,8 @@ class Breakdown:
 
 
 class Rule:
+    """What a benchmark's way of scoring has to say. This one is CLEVR's: exact match."""
+
     name = "exact match"
 
     def key(self, answer: str) -> str:
@@ -176,12 +176,15 @@ class Spread:
         std = statistics.stdev(values) if len(values) > 1 else None
         return cls(statistics.fmean(values), std, values)
 
-
-# The scores that a rule gives to a list of answers.
+    @property
+    def text(self) -> str:
+        return f"{self.mean:.1f}" + ("" if self.std is None else f" ± {self.std:.1f}")
 
 
 @dataclass(frozen=True)
 class Scores(Score):
+    """The scores that a rule gives to a list of answers."""
+
     sets: dict[str, Score]
     types: dict[str, Score]
     templates: dict[str, Score]

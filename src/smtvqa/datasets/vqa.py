@@ -26,6 +26,7 @@ from smtvqa.datasets.base import (
 from smtvqa.datasets.json_stream import listed_records
 from smtvqa.datasets.scoring import Breakdown, Rule, SoftTargets, column
 
+VQA_ANSWERS = 10  # that people gave to each question
 _PICTURE_FOLDERS = ("", "images", "Images", "Images/mscoco", "mscoco", "coco")
 
 

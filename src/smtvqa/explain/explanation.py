@@ -36,9 +36,6 @@ class Explanation(Answer):
         return _as_text(self)
 
 
-# An explanation as a few lines of text.
-
-
 def _as_text(it: Explanation) -> str:
     if it.answer is None:
         return f"No answer. {it.reason}"

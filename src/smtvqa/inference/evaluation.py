@@ -154,9 +154,9 @@ def _rows(
 
 def unseen_score(asked: Asked, given: Sequence[str | None], is_mean_of_sets: bool) -> Score | None:
     rows, rule = np.flatnonzero(~asked.is_trained), asked.data.rule
-    if not asked.is_trained.any() or not len(
-        rule.scored(unseen := asked.data.questions.take(rows))
-    ):
+    if not asked.is_trained.any():
+        return None
+    if not len(rule.scored(unseen := asked.data.questions.take(rows))):
         return None
     scores = Scores.of_answers(
         rule,
@@ -182,9 +182,6 @@ def require_same_questions(first: ScoredRun, other: ScoredRun) -> None:
                 f"the runs read the {role} from different columns of {first.source.path}. "
                 f"Choose one with --column {role}=NAME."
             )
-
-
-# `compare`: several runs on one source, with the mean and spread over seeds.
 
 
 @dataclass(frozen=True)
@@ -218,7 +215,7 @@ def compare(
 ) -> list[Comparison]:
     """Evaluate each run, and give the mean and spread over runs that differ only in their seed."""
     groups: dict[str, dict[int, Predictor]] = defaultdict(dict)
-    for predictor in map(predictor_of, [runs] if isinstance(runs, str | PathLike) else runs):
+    for predictor in map(predictor_of, runs):
         run = predictor.run
         if shortfall := run.shortfall():
             raise InputError(f"{shortfall}. Finish it with `train --resume`, or leave it out.")

@@ -298,10 +298,8 @@ def _true_regions(scene: Scene | Mapping[str, Any]) -> Regions:
     return scene_regions(read)
 
 
-# When a run with `decline=true` says that it cannot answer, where another would guess.
-
-
 def _reasons_to_decline(run: Run, data: Split, unknown_words: list[list[str]]) -> list[str | None]:
+    """When a run with `decline=true` says that it cannot answer, where another would guess."""
     if not run.config.training.decline:
         return [None] * len(data)
     # An empty true scene is known to be empty. An empty result may be a picture of anything.

@@ -26,7 +26,7 @@ from smtvqa.data.splits import (
 )
 from smtvqa.datasets.base import WHOLE_FILE
 from smtvqa.runs.encoder import Encoder
-from smtvqa.runs.migrations import unnoted_held_back, unnoted_validated
+from smtvqa.runs.migrations import question_keys_for, unnoted_held_back, unnoted_validated
 from smtvqa.runs.run import Run
 from smtvqa.vision.choice import as_in_run
 from smtvqa.vision.extractor import SCENE, input_kind
@@ -178,7 +178,7 @@ class _Memory:
         if name == WHOLE_FILE and fingerprint == validated != trained:
             return False
         if train and source.are_apart(train, name):  # a separate test, unless rows were moved to it
-            keys = self._trained.question_keys(asked.data.listing)
+            keys = question_keys_for(self._trained, asked.data.listing)
             if fingerprint == validated or not np.isin(keys, run.seen.questions).any():
                 return False
         return self.is_own_table
@@ -194,7 +194,7 @@ class _Memory:
             return False
         if seen.has_any_file(source.paths(*source.split_names)):
             return True
-        keys = np.concatenate([self._trained.question_keys(it) for it in self._listings])
+        keys = np.concatenate([question_keys_for(self._trained, it) for it in self._listings])
         earlier = run.inherited.questions  # before fine-tuning, it had another table
         tables = filter(len, (np.setdiff1d(seen.questions, earlier), earlier))
         share_of_trained = max(np.isin(rows, keys).mean() for rows in tables)

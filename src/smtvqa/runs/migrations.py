@@ -4,14 +4,16 @@ Format 1 is that of versions 0.1.0 and 0.2.0.
 """
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from smtvqa.core.errors import InputError
-from smtvqa.core.schema import ATTRIBUTES
+from smtvqa.core.schema import ATTRIBUTES, Ints
+from smtvqa.data.copies import Listing
 from smtvqa.data.prepared import Split
-from smtvqa.data.splits import Mask, TrainedOn
+from smtvqa.data.splits import Mask, TrainedOn, question_keys
 from smtvqa.vision.extractor import SCENE_WIDTH
 
 RUN_FORMAT = 2
@@ -87,3 +89,23 @@ def unnoted_validated(
     if is_table and (is_trained.any() or made.source == val["source"]):
         return None
     return np.zeros(len(asked), bool)
+
+
+def question_keys_for(seen: TrainedOn, listed: Listing) -> Ints:
+    """To look for among `seen.questions`, which a run may have inherited from one of format 1.
+
+    That hashed a question as it was typed, so the usual endings are tried.
+    """
+    pictures = seen.own_keys(listed)
+    keys = question_keys(listed, pictures)
+    for ending in (None, "?", "", ".", " ?") if len(keys) else ():
+        is_open = np.isin(pictures, seen.pictures) & ~np.isin(keys, seen.questions)
+        if not is_open.any():
+            break
+        typed = question_keys(listed, pictures, partial(_as_typed, ending))
+        keys = np.where(is_open & np.isin(typed, seen.questions), typed, keys)
+    return keys
+
+
+def _as_typed(ending: str | None, question: str) -> str:
+    return question if ending is None else question.rstrip(" ?.!") + ending

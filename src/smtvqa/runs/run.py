@@ -98,12 +98,11 @@ class Run:
     @classmethod
     def named(cls, name: str | PathLike[str], model: type[Model] | None = None) -> Self:
         """A folder, or the word `clevr` for the run that ships in the package."""
-        if Path(name) != Path(CLEVR):
-            return cls.open(name, model)
-        if Path(CLEVR, ABOUT).is_file():
+        if Path(name) == Path(CLEVR):
+            if not Path(CLEVR, ABOUT).is_file():
+                return cls.open(SHIPPED_RUN, model)
             say(f"using the run in the folder ./{CLEVR}, not the shipped model of that name")
-            return cls.open(name, model)
-        return cls.open(SHIPPED_RUN, model)
+        return cls.open(name, model)
 
     @property
     def name(self) -> str:

@@ -152,12 +152,12 @@ def steps_in(minutes: float, config: RunConfig, train: Split) -> int:
     )
 
 
-# A study's tests: a sample of each while a run trains, and all of it at the end.
-
 SAMPLE = 2000  # questions of a test for each point of a curve
 
 
 class Tests:
+    """A study's tests: a sample of each while a run trains, and all of it at the end."""
+
     def __init__(self, tests: Mapping[str, Test]) -> None:
         self._tests = list(tests.values())
         self._opened: dict[str, tuple[Asked, bool]] = {}

@@ -198,8 +198,6 @@ def _at_paper_size(preset: str) -> str:
     )
 
 
-# What all runs in a study's folder have in common, and where their files go.
-
 _CONDITIONS = "study.json"
 
 
@@ -217,6 +215,8 @@ class Test:
 
 @dataclass(frozen=True)
 class Plan:
+    """What all runs in a study's folder have in common, and where their files go."""
+
     out: Path
     data: str
     features: str | None

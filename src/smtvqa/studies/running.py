@@ -63,7 +63,7 @@ def study(
 
     source = for_training(Source(data, InputSpec.of(features)))
     train, val = training_splits(source)
-    named = _named([tests] if isinstance(tests, str | PathLike) else tests)
+    named = _named(tests)
     opened = {
         label: _test(path, source, train, features, scenes, images) for label, path in named.items()
     }
@@ -203,12 +203,9 @@ def run_all(plan: Plan, waiting: Sequence[tuple[Row, int]], jobs: int | None) ->
                 while waiting and free:
                     (row, seed), slot = waiting.pop(0), free.pop()
                     log = plan.run_folder(row, seed).with_suffix(".log")
-                    running[_started(job.described(plan, row, seed), log, slot)] = (
-                        f"{row.name}, seed {seed}",
-                        log,
-                        slot,
-                    )
-                    say(f"[{total - len(waiting)}/{total}] {row.name}, seed {seed}: {log}")
+                    label = f"{row.name}, seed {seed}"
+                    running[_started(job.described(plan, row, seed), log, slot)] = label, log, slot
+                    say(f"[{total - len(waiting)}/{total}] {label}: {log}")
                 time.sleep(_SECONDS_BETWEEN_LOOKS)
                 for process in [it for it in running if it.poll() is not None]:
                     label, log, slot = running.pop(process)

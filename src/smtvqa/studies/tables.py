@@ -95,10 +95,15 @@ def accuracies(results: Sequence[Mapping[str, Any]], plan: Plan) -> dict[str, Sp
         scored = _scored(results, test.fingerprint)
         found[f"test {label}"] = [it["accuracy"] for it in scored]
         found[f"test {label}, {_UNSEEN}"] = [it.get("on_unseen_pictures") for it in scored]
+    return _spreads(found, len(results))
+
+
+def _spreads(found: Mapping[str, list[Any]], runs: int) -> dict[str, Spread]:
+    """Of the figures that every run has."""
     return {
         label: Spread.of(values)
         for label, values in found.items()
-        if len(values) == len(results) > 0 and None not in values
+        if len(values) == runs > 0 and None not in values
     }
 
 
@@ -130,7 +135,7 @@ def _cells(row: Row, plan: Plan) -> dict[str, Cell]:
         cells["minutes"] = round(statistics.fmean(it["seconds"] for it in results) / 60, 1)
         cells["device"] = ", ".join(sorted({it["device"] for it in results}))
     for label, test in plan.tests.items():
-        if f"test {label}" in accuracies(results, plan):
+        if cells[f"test {label}"]:
             scored = _scored(results, test.fingerprint)
             for part in filter(scored[0]["parts"].__contains__, CLOSURE_TESTS):
                 cells[f"test {label} {part}"] = Spread.of([it["parts"][part] for it in scored])
@@ -140,21 +145,17 @@ def _cells(row: Row, plan: Plan) -> dict[str, Cell]:
 def _selectivities(row: Row, plan: Plan) -> dict[str, Cell]:
     results = plan.results(row)
     found = {
-        label: [
-            it["selectivity"] for it in _scored(results, test.fingerprint) if it.get("selectivity")
+        f"selectivity on {label}": [
+            it.get("selectivity") for it in _scored(results, test.fingerprint)
         ]
         for label, test in plan.tests.items()
     }
-    return {
-        f"selectivity on {label}": Spread.of(values)
-        for label, values in found.items()
-        if len(values) == len(results) > 0
-    }
+    return {**_spreads(found, len(results))}
 
 
 def _text(cell: Cell) -> str:
     if isinstance(cell, Spread):
-        return f"{cell.mean:.1f}" + ("" if cell.std is None else f" ± {cell.std:.1f}")
+        return cell.text
     return "" if cell is None else cell if isinstance(cell, str) else f"{cell:,}"
 
 

@@ -91,9 +91,8 @@ class _Encoder:
         for start in range(0, len(words), _WORDS_PER_PASS):
             encoded = tokenizer.encode_batch(list(words[start : start + _WORDS_PER_PASS]))
             real_BT = torch.tensor([it.attention_mask for it in encoded])
-            states_BTD = network(torch.tensor([it.ids for it in encoded]), attention_mask=real_BT)[
-                0
-            ]
+            tokens_BT = torch.tensor([it.ids for it in encoded])
+            states_BTD = network(tokens_BT, attention_mask=real_BT)[0]
             vectors += list((states_BTD * real_BT[..., None]).sum(dim=1).numpy())
         return dict(zip(words, vectors, strict=True))
 

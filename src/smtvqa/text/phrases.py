@@ -89,10 +89,14 @@ def _tagged_roles(parses: Parses) -> Ints:
     return np.array([_ROLE_OF_TAG.get(tag, _OTHER) for tag in parses.tag_list])[parses.tags_W]
 
 
+def is_mark(word: str) -> bool:
+    """Punctuation can be ignored. A symbol, such as an emoji or >, stands for a word."""
+    return all(unicodedata.category(letter).startswith("P") for letter in word)
+
+
 def _is_punctuation(parses: Parses) -> NDArray[np.bool_]:
     # By spelling, because the parser sometimes tags a real word as punctuation.
-    marks = [all(unicodedata.category(c)[0] == "P" for c in word) for word in parses.word_list]
-    return np.array(marks)[parses.words_W]
+    return np.array(list(map(is_mark, parses.word_list)))[parses.words_W]
 
 
 def _number_within_questions(opens_W: NDArray[np.bool_], parses: Parses) -> Ints:

@@ -170,11 +170,8 @@ def _config(
     stored: Run | None,
     parent: Run | None,
 ) -> RunConfig:
-    if (
-        stored
-        and parent
-        and (stored.started_from or {}).get("weights") != _origin(parent)["weights"]
-    ):
+    started_from = (stored.started_from if stored else None) or {}
+    if stored and parent and started_from.get("weights") != _origin(parent)["weights"]:
         raise InputError(f"cannot resume {stored.folder}: it did not start from {parent.name}")
     if (earlier := stored or parent) and preset is not None:
         _require_same_preset(earlier, RunConfig.from_preset(preset, model), bool(stored))

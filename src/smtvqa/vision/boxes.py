@@ -44,9 +44,8 @@ def cut_out(map_CHW: Tensor, boxes_N4: Tensor, side: int) -> Tensor:
     if not len(boxes_N4):
         return map_CHW.new_zeros(0, len(map_CHW), side, side)
     steps_S = (torch.arange(2 * side, device=boxes_N4.device) + 0.5) / (2 * side)
-    x_NS, y_NS = (2 * (boxes_N4[:, :2, None] + extents(boxes_N4)[..., None] * steps_S) - 1).unbind(
-        1
-    )
+    points_N2S = boxes_N4[:, :2, None] + extents(boxes_N4)[..., None] * steps_S
+    x_NS, y_NS = (2 * points_N2S - 1).unbind(1)
     grid_NSS2 = torch.stack(torch.broadcast_tensors(x_NS[:, None], y_NS[:, :, None]), dim=-1)
     maps_NCHW = map_CHW.expand(len(boxes_N4), -1, -1, -1)
     sampled = F.grid_sample(maps_NCHW, grid_NSS2, padding_mode="border", align_corners=False)

@@ -10,7 +10,7 @@ from PIL import Image
 from smtvqa.core.errors import InputError
 from smtvqa.core.hub import HF_PREFIX
 from smtvqa.core.trust import require_trusted, trust
-from smtvqa.vision.detector.model import DetectorExtractor
+from smtvqa.vision.detector.model import GLANCE, DetectorExtractor
 from smtvqa.vision.extractor import CLEVR, DETECTOR_FILE, OWN_PREFIX, SHIPPED_RUN, Extractor, digest
 from smtvqa.vision.images import load_image, resized
 from smtvqa.vision.own import OwnExtractor
@@ -89,14 +89,14 @@ def _detector(name: str) -> DetectorExtractor:
 
 # Whether a picture is one for our detector, which would force anything into CLEVR's objects.
 
-_GLANCE = (48, 32)
+
 _FLOOR_LEVELS, _MOST_TINT, _LEAST_SHADING = (80, 150), 8, 4
 _SURE = 0.9
 
 
 def is_like_clevr(image: Image.Image, detector: Extractor) -> bool:
     """A gray floor with shading on it, and objects of which the detector is sure."""
-    pixels_X3 = resized(image, _GLANCE).reshape(-1, 3).astype(float)
+    pixels_X3 = resized(image, GLANCE).reshape(-1, 3).astype(float)
     is_gray_X = np.ptp(pixels_X3, axis=1) <= _MOST_TINT
     if is_gray_X.mean() < 0.5:
         return False

@@ -142,13 +142,13 @@ def run(
 # Prepared data and runs store these numbers, so the order of TOKENS never changes.
 
 LONGEST_PROGRAM = 64
-_VALUES = {**ATTRIBUTES, "relation": RELATIONS}
-ARGUMENTS = ("", *(value for values in _VALUES.values() for value in values))
+VALUES = {**ATTRIBUTES, "relation": RELATIONS}  # by the kind of argument
+ARGUMENTS = ("", *(value for values in VALUES.values() for value in values))
 FUNCTION_NAMES = tuple(sorted(FUNCTIONS.keys() - {"equal_object"}))  # CLEVR's 26
 TOKENS = tuple(
     (name, value)
     for name in FUNCTION_NAMES
-    for value in _VALUES.get(FUNCTIONS[name].value or "", ("",))
+    for value in VALUES.get(FUNCTIONS[name].value or "", ("",))
 )
 ARITIES = tuple(len(FUNCTIONS[name].inputs) for name, _ in TOKENS)
 _NUMBERS: dict[tuple[str, tuple[str, ...]], int] = {

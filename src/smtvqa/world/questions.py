@@ -9,12 +9,8 @@ from random import Random
 from typing import Any, NamedTuple
 
 from smtvqa.core.schema import ATTRIBUTES, RELATIONS, Program, Scene, answer_text
-from smtvqa.world.programs import FUNCTIONS, IllPosed, SceneIndex
+from smtvqa.world.programs import FUNCTIONS, VALUES, IllPosed, SceneIndex
 from smtvqa.world.templates import Description, Template, Values
-
-# Fills a template's slots with values that make sense in one scene.
-# The odds follow CLEVR's generator, which picks evenly among the descriptions that fit some object
-# of the scene.
 
 Filter = tuple[str, ...]  # a value, or "", for each attribute
 Usable = tuple[bool, ...]  # whether each attribute may be named
@@ -23,10 +19,15 @@ Option = tuple[Filter, int]  # a filter and the objects that it leaves
 DRAWS = 30
 NEEDLESS_RELATION_SHARE = 0.1  # of relations that the filters alone make redundant
 _SIZE_LIMITS = {"unique": (1, 1), None: (1, inf), "count": (0, inf), "exist": (0, inf)}
-_VALUES = {**ATTRIBUTES, "relation": RELATIONS}
 
 
 class Filler:
+    """Fills a template's slots with values that make sense in one scene.
+
+    The odds follow CLEVR's generator, which picks evenly among the descriptions that fit some
+    object of the scene.
+    """
+
     def __init__(self, scene: SceneIndex, rng: Random) -> None:
         self._scene, self._rng = scene, rng
         self._filters: dict[Usable, list[Option]] = {}
@@ -48,7 +49,7 @@ class Filler:
             else:
                 arguments = [results[i] for i in node.inputs]
                 for slot in node.slots:
-                    values[slot] = self._rng.choice(_VALUES[template.slot_kinds[slot]])
+                    values[slot] = self._rng.choice(VALUES[template.slot_kinds[slot]])
                     arguments.append(values[slot])
                 try:
                     result = FUNCTIONS[node.type].run(self._scene, *arguments)
@@ -165,8 +166,6 @@ def _filters_for(attributes: tuple[str, ...], usable: Usable) -> list[Filter]:
     return list(itertools.product(*choices))
 
 
-# Asks questions about one scene after another, keeping families and answers in balance.
-
 QUESTIONS_PER_SCENE = 10
 TRIES_PER_FAMILY = 12
 FAILURES_PER_TURN = 8  # lets a family that cannot be balanced, or rarely fits, give way
@@ -194,6 +193,8 @@ class _Family:
 
 
 class Questioner:
+    """Asks questions about one scene after another, keeping families and answers in balance."""
+
     def __init__(
         self,
         templates: Iterable[Template],

@@ -92,9 +92,6 @@ def _srgb(light_3R: Floats) -> NDArray[np.uint8]:
     return (255 * encoded_3R.T + 0.5).astype(np.uint8, order="C")
 
 
-# The picture and the mask files of a generated scene.
-
-
 def visible_scene(image: str, rng: Random, palette: str = "") -> View:
     """A random scene in which no object is hidden, for questions may ask about any."""
     while not (view := view_of(random_scene(image, rng, palette))).shows_all:

@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 
 from smtvqa.core.errors import InputError, unknown_name
 from smtvqa.core.files import read_json
-from smtvqa.core.schema import ATTRIBUTES, CLOSURE_TESTS, RELATIONS, Program, Step
-from smtvqa.world.programs import FUNCTIONS, IllPosed, SceneIndex, check_types, run
+from smtvqa.core.schema import ATTRIBUTES, CLOSURE_TESTS, Program, Step
+from smtvqa.world.programs import FUNCTIONS, VALUES, IllPosed, SceneIndex, check_types, run
 
 # The rules by which CLEVR's and CLOSURE's generators refuse a well-posed question.
 
@@ -216,7 +216,6 @@ def _plainly_different(words: Values) -> bool:
 
 # Loads templates in the public format of CLEVR and CLOSURE.
 
-_SLOT_VALUES = {**ATTRIBUTES, "relation": RELATIONS}
 _NOT_TEMPLATES = ("synonyms.json", "metadata.json", "properties.json", "CoGenT_", ".")
 
 
@@ -272,7 +271,7 @@ def _check_metadata(folder: Path) -> None:
         return
     metadata = read_json(path)
     types = metadata.get("types") if isinstance(metadata, dict) else None
-    for kind, values in _SLOT_VALUES.items():
+    for kind, values in VALUES.items():
         listed = types.get(kind.title()) if isinstance(types, dict) else None
         if not _is_text_list(listed) or set(listed or ()) != set(values):
             raise InputError(
@@ -321,8 +320,8 @@ def _template(
 def _check_slots(template: Template) -> None:
     slots = template.slot_kinds
     for slot, uses in Counter(slot for node in template.nodes for slot in node.slots).items():
-        if slots[slot] not in _SLOT_VALUES:
-            raise InputError(unknown_name("parameter type", slots[slot], _SLOT_VALUES))
+        if slots[slot] not in VALUES:
+            raise InputError(unknown_name("parameter type", slots[slot], VALUES))
         if uses > 1:
             raise InputError(f"{slot} is a side input of more than one node")
     for slot in template.empty_slots.union(*template.unequal_slots) - slots.keys():

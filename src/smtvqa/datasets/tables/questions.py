@@ -20,7 +20,6 @@ from smtvqa.core.schema import (
     PICTURE_SUFFIX,
     SEVERAL_PICTURES,
     USUAL_SPLITS,
-    VQA_ANSWERS,
     Example,
     Scene,
     clean_question,
@@ -41,9 +40,7 @@ from smtvqa.datasets.scoring import (
 from smtvqa.datasets.tables import find_columns, read_rows
 from smtvqa.datasets.tables.columns import OPTIONS, is_scene, items_of, text_of, unprinted
 from smtvqa.datasets.tables.pictures import holds_picture, pictures_in, stored
-from smtvqa.datasets.vqa import VqaRule, agreement, normalised
-
-# The questions in a user's table.
+from smtvqa.datasets.vqa import VQA_ANSWERS, VqaRule, agreement, normalised
 
 _URL = re.compile(r"(https?|s3|gs|ftp)://|data:", re.IGNORECASE)
 _ANSWER_KEYS = ("answer", "text", "label", "value")  # of a record in a list of answers
@@ -317,9 +314,6 @@ def _question(said: Any) -> str:
     return _CALL_FOR_BREVITY.sub("", _PICTURE_TOKEN.sub("", text_of(said, "question")).strip())
 
 
-# Scenes, where a table has one in each row.
-
-
 def _scenes(files: Sequence[QuestionFile]) -> Iterator[Scene]:
     scenes: dict[str, Scene] = {}
 
@@ -338,10 +332,9 @@ def _scenes(files: Sequence[QuestionFile]) -> Iterator[Scene]:
     yield from scenes.values()
 
 
-# How the answers in a user's table are scored.
-
-
 class TableRule(Rule):
+    """How the answers in a user's table are scored."""
+
     name = "exact match, in any spelling"
 
     def key(self, answer: str) -> str:

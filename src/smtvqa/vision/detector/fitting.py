@@ -26,8 +26,7 @@ from smtvqa.vision.detector.networks import (
     describer_input,
 )
 from smtvqa.vision.detector.samples import UNLABELLED, Pictures, recolored, varied
-
-# From labelled pictures to a detector: the finder, then the describer, then the ground.
+from smtvqa.vision.extractor import columns_of
 
 LEARNING_RATE, WEIGHT_DECAY = 4e-3, 0.05
 WARMUP_SHARE, HOLD_SHARE = 0.03, 0.3
@@ -41,7 +40,7 @@ def fit_detector(
     seed: int,
     recolor: str | None,
 ) -> Detector:
-    """Each network gets half of the steps."""
+    """The finder and then the describer, each for half of the steps, and then the ground."""
     rng = np.random.default_rng(seed)
     pictures = Pictures(sources, size, attributes, rng)
     with torch.random.fork_rng():
@@ -88,7 +87,7 @@ def _fit_ground(detector: Detector, labelled: Sequence[LabelledImage]) -> None:
     placed = [(it, it.positions_N2) for it in labelled if it.positions_N2 is not None]
     if not placed:
         return
-    columns = [(name, value) for name, values in detector.attributes.items() for value in values]
+    columns = columns_of(detector.attributes)
     values_NV = [
         [it.get(n) == v for n, v in columns] for image, _ in placed for it in image.attributes
     ]
