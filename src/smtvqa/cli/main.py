@@ -1,4 +1,4 @@
-"""Thin commands over the Python API. No file of this package imports torch at its top."""
+"""The entry point: it joins torchrun's processes, and turns errors into messages."""
 
 import os
 import sys
@@ -6,21 +6,10 @@ import sys
 import typer
 
 import smtvqa
-from smtvqa.cli import asking, preparing, scoring, training
+from smtvqa.cli.commands import app
 from smtvqa.core.errors import InputError, explaining_memory
 from smtvqa.core.files import naming_the_cache
 from smtvqa.core.progress import say
-
-app = typer.Typer(
-    help=smtvqa.__doc__,
-    add_completion=False,
-    no_args_is_help=True,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-)
-for group in (asking, preparing, training, scoring):
-    for command in group.COMMANDS:
-        app.command()(command)
 
 
 @app.callback()
