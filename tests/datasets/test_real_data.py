@@ -12,9 +12,8 @@ from smtvqa.datasets.layouts import read_questions
 from smtvqa.datasets.scenes import read_graphs, read_scenes
 from smtvqa.vision.choice import is_like_clevr, named_extractor
 from smtvqa.vision.images import load_image
-from smtvqa.world.programs import execute
 from smtvqa.world.scenes import PALETTES, random_scene
-from tests.support.worlds import read
+from tests.support.worlds import execute, read
 
 
 @pytest.fixture(scope="module")

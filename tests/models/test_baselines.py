@@ -20,9 +20,9 @@ from smtvqa.models.baselines.stack_nmn import MODULES
 from smtvqa.runs.config import RunConfig
 from smtvqa.runs.encoder import Encoder
 from smtvqa.runs.run import Run
-from smtvqa.world.programs import LONGEST_PROGRAM, TOKENS, execute, nodes_of, program_of, spelt
+from smtvqa.world.programs import LONGEST_PROGRAM, TOKENS, nodes_of, program_of, spelt
 from tests.support.feature_files import filled, tsv
-from tests.support.worlds import read
+from tests.support.worlds import execute, read
 
 
 @pytest.fixture

@@ -11,9 +11,9 @@ import smtvqa
 from smtvqa import InputError
 from smtvqa.core.schema import Step
 from smtvqa.world.holdout import HoldOut
-from smtvqa.world.programs import FUNCTIONS, IllPosed, execute
+from smtvqa.world.programs import FUNCTIONS, IllPosed
 from smtvqa.world.scenes import DIRECTIONS, random_scene
-from tests.support.worlds import read
+from tests.support.worlds import execute, read
 
 
 def chain(text):

@@ -13,8 +13,9 @@ from smtvqa import InputError
 from smtvqa.core.schema import ATTRIBUTES, RELATIONS, Step, answer_text
 from smtvqa.datasets.layouts import read_questions
 from smtvqa.datasets.scenes import read_scenes
-from smtvqa.world.programs import IllPosed, execute, nodes_of, spelt
+from smtvqa.world.programs import IllPosed, nodes_of, spelt
 from smtvqa.world.scenes import random_scene
+from tests.support.worlds import execute
 
 NAMES = st.sampled_from(list(ATTRIBUTES))
 FILTERS = st.sampled_from(

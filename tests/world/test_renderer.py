@@ -8,10 +8,9 @@ from PIL import Image
 import smtvqa
 from smtvqa.core.schema import RADIUS, Scene, SceneObject
 from smtvqa.datasets.scenes import read_scenes
-from smtvqa.world.programs import execute
 from smtvqa.world.renderer import PICTURE_SIZE, render, view_of
 from smtvqa.world.scenes import DIRECTIONS, Camera, random_scene
-from tests.support.worlds import read
+from tests.support.worlds import execute, read
 
 CAMERA = Camera([7.2, -6.9, 5.6])
 

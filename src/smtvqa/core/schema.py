@@ -60,6 +60,7 @@ WORLD_MARK = "smtvqa-world"  # the key under which a rendered PNG holds that ver
 MAX_QUESTION_CHARACTERS = MAX_ANSWER_CHARACTERS = 1000
 
 MOST_REGIONS = 1000
+LARGEST_FEATURE = float(np.finfo(np.float16).max)  # as regions are stored
 BOX_OVERHANG = 0.1  # how far beyond its picture a given box may reach, as a share of it
 
 PICTURE_SUFFIX = re.compile(

@@ -20,7 +20,7 @@ from smtvqa.core.progress import Progress
 from smtvqa.core.schema import Floats, Ints, Regions
 from smtvqa.data.store import RegionLog, regions_folder
 from smtvqa.datasets.base import Benchmark
-from smtvqa.vision.images import ENOUGH_PIXELS, FORMATS, load_image
+from smtvqa.vision.images import ENOUGH_PIXELS, header_of, load_image
 
 # Knows a picture again after it was saved in another format or size, by the means of small cells.
 # Two pictures are copies if no cell differs by more than saving and scaling explain. A hash of the
@@ -93,11 +93,8 @@ def thumbnails_of(paths: Sequence[Path]) -> Generator[Bytes | None, None, None]:
 
 
 def _is_small(path: Path) -> bool:
-    try:
-        with Image.open(path, formats=FORMATS) as header:
-            return header.width * header.height <= ENOUGH_PIXELS
-    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError):
-        return False
+    header = header_of(path)
+    return header is not None and header.width * header.height <= ENOUGH_PIXELS
 
 
 def copies(asked_PT: Bytes, known_PT: Bytes) -> Pairs:

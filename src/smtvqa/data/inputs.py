@@ -1,14 +1,13 @@
 """Where a split's regions come from: true scenes, pictures or feature files."""
 
 import itertools
-import re
 import zlib
 from abc import ABC, abstractmethod
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -21,8 +20,6 @@ from smtvqa.core.schema import (
     ABSENT,
     ATTRIBUTES,
     GENERATED_VERSION,
-    PICTURE_SUFFIX,
-    USUAL_SPLITS,
     WORLD_MARK,
     Attributes,
     Regions,
@@ -31,7 +28,13 @@ from smtvqa.core.schema import (
 from smtvqa.data.copies import Thumbnails, picture_key
 from smtvqa.data.store import RegionLog, RegionStore, imported, regions_folder
 from smtvqa.datasets.base import QuestionFile, world_version
-from smtvqa.datasets.feature_files import feature_files, read_features
+from smtvqa.datasets.feature_files import (
+    SPLIT_WORD,
+    IdMatcher,
+    feature_files,
+    read_features,
+    record_key,
+)
 from smtvqa.datasets.pictures import find_pictures
 from smtvqa.datasets.scenes import each_scene, holds_graphs, read_graphs
 from smtvqa.vision.extractor import (
@@ -42,7 +45,7 @@ from smtvqa.vision.extractor import (
     in_columns_of,
     scene_regions,
 )
-from smtvqa.vision.images import FORMATS, load_image
+from smtvqa.vision.images import header_of, load_image
 
 
 @dataclass(frozen=True)
@@ -81,12 +84,12 @@ class Input(ABC):
     def fetch(self, images: Sequence[str]) -> Fetched: ...
 
 
-# Regions from true scenes: those of a scene file, or those that stand beside the questions.
-
 MOST_VALUES = 1000  # of one attribute
 
 
 class SceneInput(Input):
+    """Regions from true scenes: those of a scene file, or those that stand beside the questions."""
+
     noun = "scene"
 
     def __init__(self, path: Path, questions: Sequence[QuestionFile]) -> None:
@@ -176,21 +179,17 @@ def _scene_key(scene: Regions, image: str) -> int:
     return content_key(repr(own).encode() + b"".join(it.tobytes() for it in scene.columns))
 
 
-# Regions from a folder of pictures. The cache has each picture by content, for each extractor.
-
 PICTURES_PER_BATCH = 8
 
 
 class PictureInput(Input):
+    """Regions from a folder of pictures. Each extractor's are cached by the picture's content."""
+
     noun = "picture"
 
     def __init__(self, folder: Path, extractor: Extractor, split: str, may_leave: bool) -> None:
-        self.origin, self._extractor, self._split, self._may_leave = (
-            folder,
-            extractor,
-            split,
-            may_leave,
-        )
+        self.origin, self._extractor = folder, extractor
+        self._split, self._may_leave = split, may_leave
         self._digests: dict[str, str] = {}
         self._paths: dict[str, Path] = {}
 
@@ -251,11 +250,9 @@ class PictureInput(Input):
 
 def require_drawn_for(path: Path, version: str, about_it: Path) -> None:
     """Generated worlds share their pictures' names with each other and with CLEVR."""
-    try:
-        with Image.open(path, formats=FORMATS) as picture:  # the header only
-            mark = picture.info.get(WORLD_MARK)
-    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError):
+    if (header := header_of(path)) is None:
         return  # damaged, which is reported as that
+    mark = header.info.get(WORLD_MARK)
     if mark != version and (mark or str(version).startswith(GENERATED_VERSION)):
         drawn = f"was rendered for {mark!r}" if mark else "is no picture that generate wrote"
         raise InputError(
@@ -274,19 +271,21 @@ def _readable(
             causes[key] = str(error)
 
 
-# Regions from feature files, joined to questions by id and never by order.
-
 _RECORDS_THAT_SET_THE_WIDTH = 9  # the first may be the damaged one
 
 
 class FileInput(Input):
+    """Regions from feature files, joined to questions by id and never by order."""
+
     noun = "features"
 
     def __init__(self, path: Path, skip_unusable: bool, is_vouched_for: bool) -> None:
         self.origin, self._files = path, feature_files(path)
         digests = file_digests(self._files)
         # Ids and splits can stand in the paths, and messages about damage name them.
-        key = short_hash(digests, [str(file.absolute()) for file in self._files], _SPLIT.pattern)
+        key = short_hash(
+            digests, [str(file.absolute()) for file in self._files], SPLIT_WORD.pattern
+        )
         self._log, about = imported(f"files-{key}", self._import)
         self._digest = short_hash(digests, [it.partition(":")[2] for it in self._log.rows])
         refuse_or_skip(about["problems"], skip_unusable, "records")
@@ -338,87 +337,3 @@ class FileInput(Input):
                     seen[name] = (f"{record.file}, {record.place}".rstrip(", "), checksum)
                     log.add(name, regions)
         return {"problems": problems, "contradicted": contradicted}
-
-
-# Which record of a feature file is about which image.
-
-ID_ADVICE = (
-    "Use the images' names as ids, or give each split its own file or folder, named after that "
-    "split alone, as in train.tsv, val.tsv or valA/."
-)
-_SPLIT = re.compile(rf"(?<![a-z])({'|'.join(USUAL_SPLITS)})([ab]?)(?![a-z])")
-_SPLIT_FOLDER = re.compile(rf"{_SPLIT.pattern}\d*$")
-_ENDING_NUMBER = re.compile(r"(?<!^n)(?<!\d)\d+$")  # GQA's n578564 is not its 578564
-
-
-def record_key(file: Path, record_id: str) -> str:
-    """The split that the file, or else a folder around it, is named after; a colon; the id."""
-    split = "" if file.suffix == ".npz" else _split_in(file.name)
-    for is_outer, folder in enumerate(file.absolute().parents[:2]):
-        match = _SPLIT_FOLDER.search(folder.name.lower())
-        # A folder such as dev/ or training/ may hold whole projects.
-        if not split and match and (not is_outer or match[1] in USUAL_SPLITS.values()):
-            split = _split_in(match[0])
-    return f"{split}:{_plain(record_id)}"
-
-
-class IdMatcher:
-    def __init__(self, origin: Path, rows: Mapping[str, int], is_vouched_for: bool) -> None:
-        self._origin, self._is_vouched_for = origin, is_vouched_for
-        self.doubtful: dict[str, str] = {}  # images whose ids might be another's, and their splits
-        self._by_name: dict[str, list[tuple[str, PurePosixPath, int]]] = defaultdict(list)
-        for key, row in rows.items():
-            split, _, record_id = key.partition(":")
-            path = PurePosixPath(record_id)
-            self._by_name[path.name].append((split, path, row))
-        self._image_of_row: dict[int, str] = {}
-
-    def row(self, image: str) -> int | None:
-        """By the image's name, or else by the number that ends it, as COCO's features have it."""
-        path, split = _plain(image), _split_in(image)
-        found = self._by_name.get(path.name, [])
-        is_unique = bool(found and _split_in(path.name))  # the id itself says the split
-        if not found and (number := _ENDING_NUMBER.search(path.name)):
-            found = self._by_name.get(_plain(number[0]).name, [])
-            is_unique = path.name.startswith("COCO_")  # its numbers do not restart in each split
-        found = [
-            (own, record, row)
-            for own, record, row in found
-            if _may_be_one_folder(record.parent, path.parent)
-            and (is_unique or not (own and split) or split in (own, _split_in(str(record))))
-        ]
-        fitting = [it for it in found if it[1].parent == path.parent] or found
-        if len(fitting) > 1:
-            raise InputError(f"{self._origin}: more than one record fits {image}")
-        if not fitting:
-            return None
-        ((own, record, row),) = fitting
-        says_more = split or (record != path and record.name.isdecimal())  # the name, than the id
-        if says_more and not is_unique and not _split_in(str(record)):
-            if _split_in(path.name) and not own and not self._is_vouched_for:
-                raise InputError(
-                    f"{self._origin} does not say which split it is of, so its id {record} may be "
-                    f"another picture than {image}: such numbers restart in each split. {ID_ADVICE}"
-                )
-            self.doubtful[image] = split
-        if (other := self._image_of_row.setdefault(row, image)) != image:
-            raise InputError(f"{self._origin}: one id fits both {other} and {image}. {ID_ADVICE}")
-        return row
-
-
-def _plain(name: str) -> PurePosixPath:
-    """Without a picture's suffix, and a number without its leading zeros."""
-    path = PurePosixPath(PICTURE_SUFFIX.sub("", name.replace("\\", "/")))
-    return path.with_name(path.name.lstrip("0") or "0") if path.name.isdecimal() else path
-
-
-def _may_be_one_folder(a: PurePosixPath, b: PurePosixPath) -> bool:
-    return all(x == y for x, y in zip(reversed(a.parts), reversed(b.parts), strict=False))
-
-
-def _split_in(name: str) -> str:
-    """From the last part of the path that names any."""
-    for part in reversed(re.split(r"[/\\]", name.lower())):
-        if splits := {USUAL_SPLITS[word] + variant for word, variant in _SPLIT.findall(part)}:
-            return splits.pop() if len(splits) == 1 else ""
-    return ""

@@ -1,10 +1,9 @@
 """One prepared split: parsed questions in Parquet, and regions in float16 memory maps."""
 
-import dataclasses
 import itertools
 import re
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from functools import cache, cached_property, partial
 from pathlib import Path
 from typing import Any, Self
@@ -112,7 +111,7 @@ class Split:
         self.regions.save(folder, self.pictures)
         if len(self.listing.thumbnails.keys):
             np.savez(folder / _THUMBNAILS, **vars(self.listing.thumbnails))
-        about = {"format": PREPARED_FORMAT, **dataclasses.asdict(self.provenance)}
+        about = {"format": PREPARED_FORMAT, **asdict(self.provenance)}
         write_json(folder / "split.json", about | {"attributes": self.regions.attributes})
 
     @classmethod
@@ -166,7 +165,7 @@ class Split:
 
     def take(self, rows: Ints | NDArray[np.bool_] | slice) -> Self:
         places = np.arange(len(self))[rows]
-        return dataclasses.replace(self, questions=self.questions.take(places), left_out=None)
+        return replace(self, questions=self.questions.take(places), left_out=None)
 
     @property
     def skipped(self) -> int:
@@ -195,7 +194,7 @@ class Split:
             everything = self.with_left_out()
             lost = np.delete(np.arange(len(everything)), self.kept_rows[~is_blank])
             left_out = everything.take(lost).append_column("row", pa.array(lost))
-            return dataclasses.replace(self.take(~is_blank), left_out=left_out)
+            return replace(self.take(~is_blank), left_out=left_out)
         if self.questions["answer"].null_count:
             pairs = zip(self.column("id"), self.column("answer"), strict=True)
             blank = [question for question, answer in pairs if answer is None]
@@ -329,11 +328,11 @@ def _stored_thumbnails(path: Path) -> Thumbnails:
         raise InputError(f"{path}: the prepared data is damaged ({error})") from error
 
 
-# Joins a split's questions to their regions, and names each question that cannot be used.
-
-
 class Unjoined:
-    """The quick checks come first, then the regions, and the parses last."""
+    """Joins a split's questions to their regions, and names each question that cannot be used.
+
+    The quick checks come first, then the regions, and the parses last.
+    """
 
     def __init__(self, questions: Questions, regions: Input) -> None:
         self.questions, self._regions = questions, regions

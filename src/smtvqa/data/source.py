@@ -143,7 +143,7 @@ class Source:
             self.questions(name).require_english(self._known_words)
             names = self.questions(name).images
             some = names[:: max(1, len(names) // (4 * _PICTURES_TO_CHOOSE_BY))]
-            found = find_pictures(files.images, some, name, self._may_leave(files))
+            found = self.picture_files(some, name)
             extractor, reason = fitting_extractor([*found.values()][:_PICTURES_TO_CHOOSE_BY])
             if found:
                 say(f"using --features {reason}")
@@ -205,11 +205,11 @@ class Source:
         return bool(files.images if self.inputs.extractor else files.scenes)
 
     def picture_files(self, images: Sequence[str], name: str) -> dict[str, Path]:
-        """Of those that it has, to show to people."""
+        """Of those that it has. A table's paths, such as ../a.jpg, may leave its folder."""
         files = self.files.get(name)
         if not (files and files.images):
             return {}
-        return find_pictures(files.images, images, name, self._may_leave(files))
+        return find_pictures(files.images, images, name, files.benchmark.is_table)
 
     def unjoined(self, name: str) -> Unjoined:
         if name not in self._unjoined:
@@ -297,15 +297,12 @@ class Source:
             self.inputs.feature_files, self.inputs.skip_unusable, self.inputs.is_resumed
         )
 
-    def _may_leave(self, files: SplitFiles) -> bool:
-        return files.benchmark.is_table  # whose paths, such as ../a.jpg, start from the table
-
     def _input(self, name: str) -> Input:
         files, inputs = self.files[name], self.inputs
         if inputs.feature_files:
             return self._file_input
         if inputs.extractor and files.images:
-            return PictureInput(files.images, inputs.extractor, name, self._may_leave(files))
+            return PictureInput(files.images, inputs.extractor, name, files.benchmark.is_table)
         advice = files.benchmark.where_regions_are
         if inputs.extractor:
             raise InputError(

@@ -1,6 +1,5 @@
 """What a run learns from its training split before the first step."""
 
-import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
@@ -18,7 +17,7 @@ from smtvqa.core.files import read_json, write_file, write_json
 from smtvqa.core.schema import Attributes
 from smtvqa.data.prepared import Split
 from smtvqa.datasets.scoring import Rule, answer_key, plain_spelling
-from smtvqa.text.phrases import usual_roles
+from smtvqa.text.phrases import is_mark, usual_roles
 from smtvqa.text.tokenizer import WordTokenizer
 from smtvqa.vision.extractor import columns_of, is_generic
 
@@ -101,7 +100,7 @@ class Vocabulary:
             {
                 word
                 for word in split.parses.word_list
-                if word not in self.roles and not _is_mark(word)
+                if word not in self.roles and not is_mark(word)
             }
         )
 
@@ -151,16 +150,8 @@ def _has_named_numbers(train: Split, counts: list[str]) -> bool:
     return len(asked.filter(counting)) < (1 - _STRAY_SHARE) * len(asked)
 
 
-def _is_mark(word: str) -> bool:
-    """Punctuation can be ignored. A symbol, such as an emoji or >, stands for a word."""
-    return all(unicodedata.category(letter).startswith("P") for letter in word)
-
-
-# The list of answers that a run can give.
-
-
 def answer_list(answers: pa.ChunkedArray, rule: Rule, most: int | None = None) -> list[str]:
-    """The commonest, in order."""
+    """The answers that a run can give: the commonest, in order."""
     counts: Counter[str] = Counter()
     spellings = defaultdict(list)
     for entry in pc.value_counts(answers).to_pylist():

@@ -6,19 +6,26 @@ import itertools
 import re
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import IO, Any
 
 import numpy as np
 
 from smtvqa.core.errors import InputError, missing_extra
 from smtvqa.core.files import read_json
-from smtvqa.core.schema import BOX_OVERHANG, MOST_REGIONS, Floats, Regions
-
-_LARGEST = np.finfo(np.float16).max
+from smtvqa.core.schema import (
+    BOX_OVERHANG,
+    LARGEST_FEATURE,
+    MOST_REGIONS,
+    PICTURE_SUFFIX,
+    USUAL_SPLITS,
+    Floats,
+    Regions,
+)
 
 
 @dataclass(frozen=True)
@@ -53,8 +60,8 @@ def regions_from_pixels(
         raise InputError(f"{len(features_NF):,} regions; the limit is {MOST_REGIONS:,}")
     if not (width > 0 and height > 0):
         raise InputError(f"the picture's size is {width:g}x{height:g}")
-    if not (np.abs(features_NF) <= _LARGEST).all():
-        raise InputError(f"a feature is not a number within ±{_LARGEST:,.0f}")
+    if not (np.abs(features_NF) <= LARGEST_FEATURE).all():
+        raise InputError(f"a feature is not a number within ±{LARGEST_FEATURE:,.0f}")
     boxes_N4 = corners_N4 / np.array([width, height] * 2, np.float32)
     if not (np.abs(boxes_N4 - 0.5) <= 0.5 + BOX_OVERHANG).all():
         raise InputError(f"a box lies outside the picture of {width:g}x{height:g}")
@@ -249,3 +256,87 @@ def _h5_regions(
             f"the file's features, of shape {features.shape}, have no such row of {count}"
         )
     return regions_from_pixels(features[row, :count], boxes[row, :count], width, height)
+
+
+# Which record of a feature file is about which image.
+
+ID_ADVICE = (
+    "Use the images' names as ids, or give each split its own file or folder, named after that "
+    "split alone, as in train.tsv, val.tsv or valA/."
+)
+SPLIT_WORD = re.compile(rf"(?<![a-z])({'|'.join(USUAL_SPLITS)})([ab]?)(?![a-z])")
+_SPLIT_FOLDER = re.compile(rf"{SPLIT_WORD.pattern}\d*$")
+_ENDING_NUMBER = re.compile(r"(?<!^n)(?<!\d)\d+$")  # GQA's n578564 is not its 578564
+
+
+def record_key(file: Path, record_id: str) -> str:
+    """The split that the file, or else a folder around it, is named after; a colon; the id."""
+    split = "" if file.suffix == ".npz" else _split_in(file.name)
+    for is_outer, folder in enumerate(file.absolute().parents[:2]):
+        match = _SPLIT_FOLDER.search(folder.name.lower())
+        # A folder such as dev/ or training/ may hold whole projects.
+        if not split and match and (not is_outer or match[1] in USUAL_SPLITS.values()):
+            split = _split_in(match[0])
+    return f"{split}:{_plain(record_id)}"
+
+
+class IdMatcher:
+    def __init__(self, origin: Path, rows: Mapping[str, int], is_vouched_for: bool) -> None:
+        self._origin, self._is_vouched_for = origin, is_vouched_for
+        self.doubtful: dict[str, str] = {}  # images whose ids might be another's, and their splits
+        self._by_name: dict[str, list[tuple[str, PurePosixPath, int]]] = defaultdict(list)
+        for key, row in rows.items():
+            split, _, record_id = key.partition(":")
+            path = PurePosixPath(record_id)
+            self._by_name[path.name].append((split, path, row))
+        self._image_of_row: dict[int, str] = {}
+
+    def row(self, image: str) -> int | None:
+        """By the image's name, or else by the number that ends it, as COCO's features have it."""
+        path, split = _plain(image), _split_in(image)
+        found = self._by_name.get(path.name, [])
+        is_unique = bool(found and _split_in(path.name))  # the id itself says the split
+        if not found and (number := _ENDING_NUMBER.search(path.name)):
+            found = self._by_name.get(_plain(number[0]).name, [])
+            is_unique = path.name.startswith("COCO_")  # its numbers do not restart in each split
+        found = [
+            (own, record, row)
+            for own, record, row in found
+            if _may_be_one_folder(record.parent, path.parent)
+            and (is_unique or not (own and split) or split in (own, _split_in(str(record))))
+        ]
+        fitting = [it for it in found if it[1].parent == path.parent] or found
+        if len(fitting) > 1:
+            raise InputError(f"{self._origin}: more than one record fits {image}")
+        if not fitting:
+            return None
+        ((own, record, row),) = fitting
+        says_more = split or (record != path and record.name.isdecimal())  # the name, than the id
+        if says_more and not is_unique and not _split_in(str(record)):
+            if _split_in(path.name) and not own and not self._is_vouched_for:
+                raise InputError(
+                    f"{self._origin} does not say which split it is of, so its id {record} may be "
+                    f"another picture than {image}: such numbers restart in each split. {ID_ADVICE}"
+                )
+            self.doubtful[image] = split
+        if (other := self._image_of_row.setdefault(row, image)) != image:
+            raise InputError(f"{self._origin}: one id fits both {other} and {image}. {ID_ADVICE}")
+        return row
+
+
+def _plain(name: str) -> PurePosixPath:
+    """Without a picture's suffix, and a number without its leading zeros."""
+    path = PurePosixPath(PICTURE_SUFFIX.sub("", name.replace("\\", "/")))
+    return path.with_name(path.name.lstrip("0") or "0") if path.name.isdecimal() else path
+
+
+def _may_be_one_folder(a: PurePosixPath, b: PurePosixPath) -> bool:
+    return all(x == y for x, y in zip(reversed(a.parts), reversed(b.parts), strict=False))
+
+
+def _split_in(name: str) -> str:
+    """From the last part of the path that names any."""
+    for part in reversed(re.split(r"[/\\]", name.lower())):
+        if splits := {USUAL_SPLITS[word] + variant for word, variant in SPLIT_WORD.findall(part)}:
+            return splits.pop() if len(splits) == 1 else ""
+    return ""

@@ -13,12 +13,7 @@ import numpy as np
 import pyarrow as pa
 
 from smtvqa.core.errors import InputError
-from smtvqa.core.schema import (
-    Example,
-    Ints,
-    clean_question,
-    valid_text,
-)
+from smtvqa.core.schema import Example, Ints, clean_question, valid_text
 from smtvqa.datasets.base import (
     Benchmark,
     Notes,

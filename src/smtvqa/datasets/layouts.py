@@ -24,9 +24,7 @@ from smtvqa.datasets.pictures import find_pictures
 from smtvqa.datasets.predictions import holds_predictions
 from smtvqa.datasets.tables import SUFFIXES, WORKBOOK_SUFFIXES, find_columns, read_rows
 from smtvqa.datasets.tables.pictures import is_picture_table
-from smtvqa.datasets.tables.questions import (
-    split_places,
-)
+from smtvqa.datasets.tables.questions import split_places
 
 
 class Layout(NamedTuple):

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from smtvqa.core.errors import InputError, first_few, refuse
+from smtvqa.core.errors import InputError, first_few
 from smtvqa.core.schema import (
     IMAGE_HEIGHT,
     IMAGE_WIDTH,
@@ -47,13 +47,11 @@ def read_scenes(path: Path) -> SceneFile:
 def each_scene(path: Path, header: dict[str, Any]) -> Iterator[Scene]:
     """By the end, `header` has the file's other members, and any problems have been raised."""
     records = placed(listed_records(path, "scenes", header), "scenes")
-    problems: list[str] = []
     counts: Counter[str] = Counter()
-    for scene in converted(records, path, lambda it, _: to_scene(it, clevr_image(it)), problems):
+    for scene in converted(records, path, lambda it, _: to_scene(it, clevr_image(it))):
         counts[scene.image] += 1
         if counts[scene.image] == 1:
             yield scene
-    refuse(problems)
     if repeated := [name for name, count in counts.items() if count > 1]:
         raise InputError(f"{path}: more than one scene for {first_few(repeated)}")
 
@@ -179,10 +177,8 @@ def read_graphs(path: Path) -> Iterator[tuple[str, list[GraphObject]]]:
     def named_graph(record: dict[str, Any], place: str) -> tuple[str, list[GraphObject]]:
         return place.removeprefix("image ") + IMAGE_SUFFIX, to_graph(record)
 
-    problems: list[str] = []
     records = ((f"image {id}", record) for id, record in keyed_records(path))
-    yield from converted(records, path, named_graph, problems)
-    refuse(problems)
+    return converted(records, path, named_graph)
 
 
 def to_graph(record: dict[str, Any]) -> list[GraphObject]:

@@ -206,10 +206,9 @@ class Scores(Score):
         rule: Rule,
         questions: pa.Table,
         given: Sequence[str | None],
-        *,
-        label: str,
-        split: str,
         is_mean_of_sets: bool,
+        label: str = "",
+        split: str = "",
     ) -> "Scores":
         if not len(rows := rule.scored(questions)):
             raise InputError(f"{label} has no question that counts by {rule.name}")

@@ -158,14 +158,7 @@ def unseen_score(asked: Asked, given: Sequence[str | None], is_mean_of_sets: boo
         return None
     if not len(rule.scored(unseen := asked.data.questions.take(rows))):
         return None
-    scores = Scores.of_answers(
-        rule,
-        unseen,
-        [given[n] for n in rows.tolist()],
-        label="",
-        split="",
-        is_mean_of_sets=is_mean_of_sets,
-    )
+    scores = Scores.of_answers(rule, unseen, [given[n] for n in rows.tolist()], is_mean_of_sets)
     return Score(scores.accuracy, scores.correct, scores.total, scores.interval)
 
 

@@ -57,10 +57,8 @@ def score(
 def scores_on(
     source: Source, name: str, questions: pa.Table, rule: Rule, given: Sequence[str | None]
 ) -> Scores:
-    label, is_suite = str(source.path), source.benchmark.is_suite
-    scores = Scores.of_answers(
-        rule, questions, given, label=label, split=name, is_mean_of_sets=is_suite
-    )
+    is_suite = source.benchmark.is_suite
+    scores = Scores.of_answers(rule, questions, given, is_suite, str(source.path), name)
     return source.benchmark.completed(scores, questions, given, source.files.get(name))
 
 

@@ -11,7 +11,6 @@ import pyarrow.compute as pc
 from smtvqa.core.errors import InputError
 from smtvqa.core.progress import say
 from smtvqa.data.copies import Listing
-from smtvqa.data.inputs import ID_ADVICE
 from smtvqa.data.prepared import Split
 from smtvqa.data.source import Answers, Source, SourceLike
 from smtvqa.data.spec import InputSpec
@@ -25,16 +24,16 @@ from smtvqa.data.splits import (
     split_to_validate,
 )
 from smtvqa.datasets.base import WHOLE_FILE
+from smtvqa.datasets.feature_files import ID_ADVICE
 from smtvqa.runs.encoder import Encoder
 from smtvqa.runs.migrations import question_keys_for, unnoted_held_back, unnoted_validated
 from smtvqa.runs.run import Run
 from smtvqa.vision.choice import as_in_run
 from smtvqa.vision.extractor import SCENE, input_kind
 
-# Opens a source in the way that a run sees, and refuses features that it was not trained on.
-
 
 def source_for(encoder: Encoder, given: SourceLike, inputs: InputSpec) -> Source:
+    """Opened in the way that the run sees. Features that it was not trained on are refused."""
     run = encoder.run
     if inputs.extractor:
         inputs = inputs.through(as_in_run(inputs.extractor, run.extractor))

@@ -13,8 +13,6 @@ from smtvqa.runs.config import RunConfig
 from smtvqa.runs.run import ABOUT, Run
 from smtvqa.vision.extractor import SCENE_WIDTH, input_kind, is_generic
 
-# Refuses a model, by name, on data that lacks what it needs.
-
 
 class Lacking(InputError):
     """The data is sound, but not enough for this model."""
@@ -27,6 +25,7 @@ def reads_programs(config: RunConfig, to_train: bool) -> bool:
 
 
 def require_needs(config: RunConfig, split: Split, to_train: bool) -> None:
+    """Refuses a model, by name, on data that lacks what it needs."""
     made, questions = split.provenance, split.questions
     if Need.ATTRIBUTES in config.needs and (other := _other_than_clevrs(split, to_train)):
         raise Lacking(

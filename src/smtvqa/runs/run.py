@@ -23,11 +23,7 @@ from smtvqa.data.vocabulary import VOCABULARY_FILES, Vocabulary
 from smtvqa.models import Model
 from smtvqa.runs.config import RunConfig
 from smtvqa.runs.migrations import RUN_FORMAT, migrated_about, migrated_vocabulary
-from smtvqa.vision.extractor import (
-    CLEVR,
-    DETECTOR_FILE,
-    SHIPPED_RUN,
-)
+from smtvqa.vision.extractor import CLEVR, DETECTOR_FILE, SHIPPED_RUN
 
 ABOUT, METRICS, LOCK = "run.json", "metrics.jsonl", ".lock"
 CHECKPOINTS = {"best": "model.safetensors", "last": "last.safetensors"}

@@ -208,10 +208,7 @@ class Tests:
 
 
 def _scores(data: Split, given: list[str | None], is_mean: bool) -> Scores:
-    label = data.provenance.source
-    return Scores.of_answers(
-        data.rule, data.questions, given, label=label, split="", is_mean_of_sets=is_mean
-    )
+    return Scores.of_answers(data.rule, data.questions, given, is_mean, data.provenance.source)
 
 
 def _parts(data: Split, scores: Scores) -> dict[str, tuple[Split, float]]:

@@ -18,12 +18,7 @@ from smtvqa.core.progress import say
 from smtvqa.data.prepared import Split
 from smtvqa.data.source import Source
 from smtvqa.data.spec import InputSpec
-from smtvqa.data.splits import (
-    for_training,
-    split_to_evaluate,
-    split_to_validate,
-    training_splits,
-)
+from smtvqa.data.splits import for_training, split_to_evaluate, split_to_validate, training_splits
 from smtvqa.runs.migrations import migrated_settings
 from smtvqa.runs.requirements import Lacking, require_needs
 from smtvqa.runs.run import sole_writer

@@ -74,6 +74,15 @@ def load_image(picture: Picture, enough_pixels: int = ENOUGH_PIXELS) -> Image.Im
         raise InputError(f"{name}: {cause}") from error
 
 
+def header_of(path: Path) -> Image.Image | None:
+    """Its size and notes, without its pixels. None where `load_image` has to say what it is."""
+    try:
+        with Image.open(path, formats=FORMATS) as header:
+            return header
+    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError):
+        return None
+
+
 def _reader(picture: Encoded) -> BufferedReader:
     if isinstance(picture, str | PathLike):
         return Path(picture).open("rb")

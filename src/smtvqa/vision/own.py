@@ -14,11 +14,10 @@ from PIL import Image, ImageDraw
 
 from smtvqa.core.errors import InputError
 from smtvqa.core.files import short_hash
-from smtvqa.core.schema import BOX_OVERHANG, MOST_REGIONS, Floats, Regions
+from smtvqa.core.schema import BOX_OVERHANG, LARGEST_FEATURE, MOST_REGIONS, Floats, Regions
 from smtvqa.vision.extractor import DIGEST_LETTERS, OWN_PREFIX, Extractor, digest
 
 _TOLERANCE = 0.02  # of a sketch's length: other hardware rounds otherwise
-_LARGEST = float(np.finfo(np.float16).max)  # as regions are stored
 
 
 class OwnExtractor:
@@ -74,8 +73,8 @@ class OwnExtractor:
             raise ValueError(f"a picture has {width} features a region, and another {self._width}")
         if count > MOST_REGIONS:
             raise ValueError(f"a picture has {count:,} regions; the limit is {MOST_REGIONS:,}")
-        if not all((np.abs(it) <= _LARGEST).all() for it in columns):
-            raise ValueError(f"a value is not finite, or beyond float16's {_LARGEST:,.0f}")
+        if not all((np.abs(it) <= LARGEST_FEATURE).all() for it in columns):
+            raise ValueError(f"a value is not finite, or beyond float16's {LARGEST_FEATURE:,.0f}")
         is_outside_N4 = np.abs(boxes_N4 - 0.5) > 0.5 + BOX_OVERHANG
         is_bad_N = is_outside_N4.any(axis=1) | (boxes_N4[:, :2] > boxes_N4[:, 2:]).any(axis=1)
         if is_bad_N.any():
@@ -113,7 +112,7 @@ def _sketch(pictures: Sequence[Regions]) -> Floats:
         np.random.RandomState(0).uniform(-1, 1, (3, len(it))) @ it / max(len(it), 1) ** 0.5
         for it in (features, places)
     ]
-    return np.clip(rows, -_LARGEST, _LARGEST).astype("<f2")
+    return np.clip(rows, -LARGEST_FEATURE, LARGEST_FEATURE).astype("<f2")
 
 
 def _are_close(one_23: Floats, other_23: Floats) -> bool:

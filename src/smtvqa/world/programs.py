@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from smtvqa.core.errors import InputError, unknown_name
-from smtvqa.core.schema import ATTRIBUTES, RELATIONS, Program, Scene, Step, answer_text
+from smtvqa.core.schema import ATTRIBUTES, RELATIONS, Program, Scene, Step
 
 # Runs CLEVR's programs on scenes.
 # A set of objects is an integer with one bit an object. One object is a set of one.
@@ -115,15 +115,6 @@ def check_types(program: Program) -> str:
     if not kinds or kinds[-1] in ("set", "object"):
         raise InputError("the program does not end in an answer")
     return kinds[-1]
-
-
-def execute(program: Program, scene: Scene) -> str:
-    """The answer to a program, in CLEVR's spelling."""
-    check_types(program)
-    try:
-        return answer_text(run(program, SceneIndex(scene)))
-    except KeyError as error:
-        raise InputError(f"{scene.image} has no attribute or relation {error}") from error
 
 
 def run(
