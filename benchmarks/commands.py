@@ -3,6 +3,7 @@
 python benchmarks/commands.py OTHER/src [COMMAND...]
 """
 
+import compileall
 import os
 import resource
 import shlex
@@ -62,6 +63,8 @@ def seconds(command, source, folder):
 
 if __name__ == "__main__":
     sources, rows = (Path(sys.argv[1]).resolve(), Path(__file__).resolve().parents[1] / "src"), []
+    for source in sources:  # as an installer does
+        compileall.compile_dir(source, quiet=1)
     with tempfile.TemporaryDirectory() as scratch:
         for command in SET_UP:  # by the other, whose files this one has to read
             seconds(command, sources[0], Path(scratch))

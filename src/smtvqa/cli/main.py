@@ -1,5 +1,7 @@
 """The entry point: it joins torchrun's processes, and turns errors into messages."""
 
+import atexit
+import gc
 import os
 import sys
 
@@ -24,6 +26,7 @@ def _share_under_torchrun(context: typer.Context) -> None:
 
 
 def main() -> None:
+    atexit.register(gc.freeze)  # or Python would sweep all of torch's objects before it ends
     try:
         with naming_the_cache(), explaining_memory():
             app(prog_name="smtvqa")

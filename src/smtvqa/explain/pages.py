@@ -2,20 +2,24 @@
 
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import jinja2
 from markupsafe import Markup
 
 from smtvqa.core.errors import InputError
 from smtvqa.core.files import first_bytes, write_file
 from smtvqa.explain import drawing, wording
 
+if TYPE_CHECKING:
+    import jinja2
+
 _MARK = b'<meta name="generator" content="smtvqa">'
 
 
 @cache
-def _templates() -> jinja2.Environment:
+def _templates() -> "jinja2.Environment":
+    import jinja2  # slow to import, and most answers are never drawn
+
     templates = jinja2.Environment(
         loader=jinja2.PackageLoader("smtvqa", "templates"),
         autoescape=True,

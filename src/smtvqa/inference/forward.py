@@ -33,6 +33,7 @@ def likeliest_answers(
     batch_size: int = BATCH_SIZE,
     inspect: Inspect | None = None,
     is_shared: bool = True,
+    limit: PassLimit | None = None,  # where one has been measured already
 ) -> tuple[Ints, Floats]:
     """Each question's answer as a place in the answer list, and its probability.
 
@@ -46,10 +47,9 @@ def likeliest_answers(
     was_training = model.training
     model.eval()
     try:
-        limit = PassLimit(most=batch_size)
-        if len(data) > 1 and len(data) * data.region_counts.max() > _FEW_REGIONS:
+        if not limit and len(data) > 1 and len(data) * data.region_counts.max() > _FEW_REGIONS:
             limit = pass_limit(model, data, batch_size, "float32")
-        waiting = limit.cut(data, np.arange(len(data)))
+        waiting = (limit or PassLimit(most=batch_size)).cut(data, np.arange(len(data)))
         if is_shared:
             waiting = waiting[distributed.rank() :: distributed.world_size()]
         while waiting:

@@ -13,8 +13,6 @@ from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from joblib import Parallel, delayed
-
 from smtvqa.core.errors import InputError
 from smtvqa.core.files import (
     cache_entry,
@@ -39,8 +37,12 @@ def parse_in_blocks(questions: Sequence[str]) -> Iterator[list[Parse]]:
     """Parses in the order of the questions, from all cores where that pays."""
     folder = locate_parser()
     starts = range(0, len(questions), QUESTIONS_PER_BLOCK)
-    workers = Parallel(-1 if len(starts) >= FEWEST_BLOCKS_FOR_WORKERS else 1, return_as="generator")
-    return workers(delayed(_parse)(folder, questions[i : i + QUESTIONS_PER_BLOCK]) for i in starts)
+    blocks = (questions[start : start + QUESTIONS_PER_BLOCK] for start in starts)
+    if len(starts) < FEWEST_BLOCKS_FOR_WORKERS:
+        return (_parse(folder, block) for block in blocks)
+    from joblib import Parallel, delayed  # slow to import
+
+    return Parallel(-1, return_as="generator")(delayed(_parse)(folder, block) for block in blocks)
 
 
 def _parse(folder: Path, questions: Sequence[str]) -> list[Parse]:

@@ -162,7 +162,7 @@ class Trainer:
         )
 
     def _val_accuracy(self) -> float:
-        answers, _ = likeliest_answers(self.model, self._val, self.passes.limit.most)
+        answers, _ = likeliest_answers(self.model, self._val, limit=self.passes.limit)
         return 100 * float(self._val_soft_targets.earned(answers).mean())
 
     def _choose(self, accuracy: float) -> None:
