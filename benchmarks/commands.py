@@ -33,7 +33,7 @@ COMMANDS = {
     "prepare pictures": "prepare pictures --features clevr",
     "train smt-sets": "train prepared --out out --steps 400",
     "train smt-tiny": "train prepared --out out --steps 150 --preset smt-tiny",
-    "train-detector": "train-detector pictures --out out/detector.safetensors --steps 10",
+    "train-detector": "train-detector pictures --out out/detector.safetensors --steps 60",
     "evaluate": "evaluate run prepared",
     "predict": "predict run prepared --out out/answers.jsonl",
     "score": "score answers.jsonl prepared",
