@@ -145,10 +145,12 @@ class Blocks(nn.Module):
         if padding := -keys_BKD.shape[1] % _alignment(keys_BKD.device):
             keys_BKD = F.pad(keys_BKD, (0, 0, 0, padding))
             bias = F.pad(bias, (0, padding), value=-torch.inf)
-        arguments = (weights, queries_BTD, keys_BKD, bias, *more)
         # A lone question or token is little work, and would be compiled apart.
         if self.training and self.is_compiled and min(queries_BTD.shape) > 1:
+            # So would other strides, and keys that are the queries.
+            queries_BTD, keys_BKD = queries_BTD.contiguous(), keys_BKD.contiguous().clone()
             layer = _compiled(layer, queries_BTD, keys_BKD, bias)
+        arguments = (weights, queries_BTD, keys_BKD, bias, *more)
         if self.training and self.recompute:
             return checkpoint(layer, *arguments, use_reentrant=False)
         return layer(*arguments)
@@ -173,12 +175,12 @@ class Blocks(nn.Module):
         attended = attend(query, key, value, bias.to(dtype), drop, self.head_size**-0.5)
         attended_MXD = attended.permute(2, 0, 1, 3).reshape(T * B, self.count, -1).transpose(0, 1)
 
-        x_MXD = queries_TBD.view(1, T * B, D) + _dropout(
+        x_MXD = queries_TBD.view(1, T * B, D) + F.dropout(
             _dense(attended_MXD, weights.project), drop
         )
         x_MXD = self.attention_norm(x_MXD).to(dtype)
         hidden_MXF = F.gelu(_dense(x_MXD, weights.expand))
-        x_MXD = x_MXD + _dropout(_dense(hidden_MXF, weights.contract), drop)
+        x_MXD = x_MXD + F.dropout(_dense(hidden_MXF, weights.contract), drop)
         return self.output_norm(x_MXD).view(self.count, T, B, D).transpose(1, 2)
 
     def _fuses_attention(self, device: torch.device) -> bool:
@@ -186,13 +188,6 @@ class Blocks(nn.Module):
         if device.type == "cpu":
             return False
         return not (self.is_compiled and self.head_size > _MOST_FUSED_HEAD_SIZE)
-
-
-def _dropout(x: Tensor, drop: float) -> Tensor:
-    """Compiled, F.dropout would spend a whole round of the generator on each number."""
-    if not drop:
-        return x
-    return x * torch.empty_like(x, dtype=torch.bool).bernoulli_(1 - drop) * (1 / (1 - drop))
 
 
 def _dense(x_MXD: Tensor, affine: Affine) -> Tensor:
@@ -223,7 +218,7 @@ def plain_attention(
     query: Tensor, key: Tensor, value: Tensor, bias: Tensor, drop: float, scale: float
 ) -> Tensor:
     chances = (query @ key.mT * scale + bias).softmax(dim=-1)
-    return _dropout(chances, drop).to(value.dtype) @ value
+    return F.dropout(chances, drop).to(value.dtype) @ value
 
 
 def fused_attention(
