@@ -80,7 +80,7 @@ def likeliest_answers(
 _PROBED_REGIONS = (4, 12, 20)  # in steps of 8, to which a GPU pads
 _COPIES_OF_THE_WEIGHTS = 6  # with their gradients, Adam's two means, and casts
 _GPU_SHARE = 0.85
-_CPU_BYTES = 1 << 30  # more gains a CPU no speed, and its system kills where a GPU would raise
+_CPU_BYTES = 1 << 29  # more gains a CPU no speed, and its system kills where a GPU would raise
 
 
 def pass_limit(model: Model, data: EncodedSplit, most: int, precision: str) -> PassLimit:
