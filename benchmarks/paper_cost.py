@@ -1,4 +1,4 @@
-"""Counts the arithmetic of the paper's runs, and extrapolates GPU hours from it. Needs no GPU.
+"""Counts the arithmetic of the paper's runs. Needs no GPU.
 
 python benchmarks/paper_cost.py PREPARED
 
@@ -18,9 +18,8 @@ from smtvqa.data.source import Source
 from smtvqa.data.vocabulary import Vocabulary
 from smtvqa.runs.config import RunConfig
 
-QUESTIONS, REGIONS, FEATURES = 699_989, 36, 2048
+REGIONS, FEATURES = 36, 2048
 PER_GPU, BATCHES, WIDTHS = 32, 2, (12, 24, 36)  # 512 questions over 16 GPUs
-PEAK_FLOPS, SHARES_OF_PEAK = 989e12, (0.4, 0.2)  # an H100 in bfloat16
 
 
 def with_paper_regions(batch):
@@ -53,10 +52,5 @@ if __name__ == "__main__":
     rows = []
     for config in map(RunConfig.from_preset, ("smt-paper", "transformer-paper")):
         flops = flops_a_question(config, replace(vocabulary.sizes, features=FEATURES), batches)
-        hours = flops * QUESTIONS * config.training.epochs / PEAK_FLOPS / 3600
-        rows.append(
-            [config.preset, f"{flops / 1e9:,.0f}", *(f"{hours / it:,.1f}" for it in SHARES_OF_PEAK)]
-        )
-    print_table(
-        ["", "GFLOP a question", *(f"H100 hours at {it:.0%}" for it in SHARES_OF_PEAK)], rows
-    )
+        rows.append([config.preset, f"{flops / 1e9:,.0f}"])
+    print_table(["", "GFLOP a question"], rows)
