@@ -67,7 +67,9 @@ def measure(split, preset, changes, uses_graphs, steps):
     run = Run(Path(), config, Vocabulary.learn(data, 8000), made.parser, made.extractor, {})
     torch.cuda.reset_peak_memory_stats()
     started = time.perf_counter()
-    with patch.object(gradients, "MOST_WIDTH", gradients.MOST_WIDTH if uses_graphs else 0):
+    with patch.object(
+        gradients, "MOST_GRAPH_WIDTH", gradients.MOST_GRAPH_WIDTH if uses_graphs else 0
+    ):
         trainer = Trainer(run, data, data)
     with closing(trainer):
         seconds_of(trainer, steps)

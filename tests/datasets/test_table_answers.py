@@ -13,7 +13,7 @@ import smtvqa
 from smtvqa import InputError
 from smtvqa.data.questions import Questions
 from smtvqa.datasets.scoring import answer_key
-from smtvqa.datasets.tables.questions import SeveralAnswersRule, TableRule
+from smtvqa.datasets.tables.rules import SeveralAnswersRule, TableRule
 from smtvqa.runs.run import Run
 from smtvqa.text.parser import foreign_places
 from tests.support.own_data import colour_rows, table

@@ -69,12 +69,8 @@ def thumbnail_of(path: Path) -> Bytes:
 
 def _jpeg_quality_mark(path: Path) -> int:
     """0 for other formats."""
-    with (
-        suppress(OSError, Image.DecompressionBombError),
-        Image.open(path, formats=["JPEG"]) as header,
-    ):
-        return 1 + content_key(str(vars(header)["quantization"]).encode()) % 255
-    return 0
+    tables = getattr(header_of(path), "quantization", None)
+    return 0 if tables is None else 1 + content_key(str(tables).encode()) % 255
 
 
 def thumbnails_of(paths: Sequence[Path]) -> Generator[Bytes | None, None, None]:

@@ -4,7 +4,7 @@ import itertools
 import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
-from functools import cache, cached_property, partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Self
 from zipfile import BadZipFile
@@ -16,12 +16,11 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from smtvqa.core.errors import SKIP_ADVICE, InputError, first_few
-from smtvqa.core.files import read_json, short_hash, write_json
+from smtvqa.core.files import read_json, write_json
 from smtvqa.core.progress import say
 from smtvqa.core.schema import (
     ABSENT,
     ATTRIBUTES,
-    NOT_ONE_PICTURE,
     Attributes,
     Example,
     Ints,
@@ -29,8 +28,7 @@ from smtvqa.core.schema import (
     Regions,
 )
 from smtvqa.data.copies import Listing, Thumbnails
-from smtvqa.data.inputs import Fetched, Input
-from smtvqa.data.questions import PARSE_COLUMNS, Questions, beside, parse_columns, question_table
+from smtvqa.data.questions import PARSE_COLUMNS, beside, parse_columns, question_table
 from smtvqa.data.store import RegionStore
 from smtvqa.datasets.base import Benchmark
 from smtvqa.datasets.benchmarks import BENCHMARKS, PLAIN
@@ -326,99 +324,6 @@ def _stored_thumbnails(path: Path) -> Thumbnails:
             return Thumbnails(**arrays)
     except (BadZipFile, EOFError, OSError, TypeError, ValueError) as error:
         raise InputError(f"{path}: the prepared data is damaged ({error})") from error
-
-
-class Unjoined:
-    """Joins a split's questions to their regions, and names each question that cannot be used.
-
-    The quick checks come first, then the regions, and the parses last.
-    """
-
-    def __init__(self, questions: Questions, regions: Input) -> None:
-        self.questions, self._regions = questions, regions
-        self.present = regions.has(questions.images)
-        self._thumbnails = cache(partial(regions.thumbnails, sorted(self.present)))
-        for path, version, images in questions.images_by_file():
-            regions.require_world(images, path, version)
-
-    def missing(self) -> list[str]:
-        origin, noun = self._regions.origin, self._regions.noun
-        lost = [image for image in self.questions.images if image not in self.present]
-        if len(lost) > 1 and not self.present:
-            label, origin = self.questions.files[0].path, origin.absolute()
-            advice = ". --images names their folder" if noun == "picture" else ""
-            return [f"{label}: {origin} has no {noun} for any question: {first_few(lost)}{advice}"]
-        return self._at_first_rows(
-            {it: NOT_ONE_PICTURE.get(it, f"{origin} has no {noun} for {it}") for it in lost}
-        )
-
-    def unanswered(self) -> list[str]:
-        rows = np.flatnonzero(self.questions.table["answer"].is_null().to_numpy())
-        return [f"{self.questions.where(row)}: the answer is blank" for row in rows.tolist()]
-
-    @property
-    def has_answers(self) -> bool:
-        return self.questions.table["answer"].null_count < len(self.questions.table)
-
-    def damaged(self, most: int | None = None) -> list[str]:
-        """With `most`, from a look at that many, without making their regions."""
-        if most is None:
-            return self._at_first_rows(self._fetched.damaged)
-        return self._at_first_rows(self._regions.damaged(sorted(self.present)[:most]))
-
-    @cached_property
-    def listing(self) -> Listing:
-        """Of the questions whose picture is there."""
-        keys = self._keys(self.questions.table)
-        table = self.questions.table.filter(keys.is_valid())
-        return Listing(
-            table, self.questions.benchmark, keys.drop_null().to_numpy(), self._thumbnails
-        )
-
-    def joined(self, extractor: str, only_answered: bool) -> Split:
-        questions, fetched = self.questions, self._fetched
-        is_kept = pc.is_in(questions.table["image"], pa.array(list(fetched.rows), pa.string()))
-        if only_answered:
-            is_kept = pc.and_(is_kept, questions.table["answer"].is_valid())
-        if not pc.any(is_kept).as_py():
-            raise InputError(f"{questions.label}: no question has a usable {self._regions.noun}")
-        table, left_out = questions.parsed(), None
-        if len(rows := np.flatnonzero(~is_kept.to_numpy())):
-            say(f"{questions.label}: leaving out {len(rows):,} of {len(table):,} questions")
-            left_out = table.take(rows).append_column("row", pa.array(rows))
-            table = table.filter(is_kept)
-        # Runs store the fingerprint, so it covers the content and nothing that a release changes.
-        fingerprint = short_hash(questions.digests, fetched.digest)
-        made = Provenance(
-            questions.label, fingerprint, parser_identity(), extractor, questions.benchmark.name
-        )
-        table = table.append_column(PICTURE_KEY, self._keys(table))
-        split = Split.joined(made, table, fetched.store, fetched.rows, left_out)
-        return replace(split, find_thumbnails=self._thumbnails)
-
-    def _keys(self, table: pa.Table) -> pa.ChunkedArray:
-        places = pc.index_in(table["image"], pa.array(list(self._identities), pa.string()))
-        return pa.array(list(self._identities.values()), pa.int64()).take(places)
-
-    @cached_property
-    def _identities(self) -> Mapping[str, int]:
-        return self._regions.identities(sorted(self.present))
-
-    @cached_property
-    def _fetched(self) -> Fetched:
-        return self._regions.fetch(sorted(self.present))
-
-    def _at_first_rows(self, causes: Mapping[str, str]) -> list[str]:
-        """Each image's cause, at the first question about it."""
-        images = self.questions.table["image"]
-        numbers = pc.index_in(images, pa.array(list(causes), pa.string())).fill_null(-1).to_numpy()
-        found = zip(*np.unique(numbers, return_index=True, return_counts=True), strict=True)
-        return [
-            f"{self.questions.where(row)}: {causes[images[row].as_py()]}"
-            + (f" ({count:,} questions)" if count > 1 else "")
-            for number, row, count in sorted(found, key=lambda it: it[1])
-            if number >= 0
-        ]
 
 
 def _stems(*texts: str) -> set[str]:

@@ -19,7 +19,8 @@ from smtvqa.core.files import new_folder, read_json, write_json
 from smtvqa.core.progress import refuse_or_skip, say
 from smtvqa.data.copies import Listing
 from smtvqa.data.inputs import FileInput, Input, PictureInput, SceneInput
-from smtvqa.data.prepared import Split, Unjoined
+from smtvqa.data.joining import Unjoined
+from smtvqa.data.prepared import Split
 from smtvqa.data.questions import Questions
 from smtvqa.data.rows import held_rows, label_of
 from smtvqa.data.spec import InputSpec, Reading

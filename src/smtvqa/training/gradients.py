@@ -13,7 +13,6 @@ from torch.nn.parallel import DistributedDataParallel
 from smtvqa.core import distributed, hardware
 from smtvqa.core.batch import Batch
 from smtvqa.core.errors import counted, is_out_of_memory
-from smtvqa.core.hardware import autocast, forked_randomness
 from smtvqa.core.progress import say
 from smtvqa.data.dataset import EncodedSplit, Part, Sampler, batches, pinned_ahead
 from smtvqa.datasets.scoring import SoftTargets
@@ -32,7 +31,7 @@ class _Losses(nn.Module):
         self.model, self._precision, self._feature_dropout = model, precision, feature_dropout
 
     def forward(self, batch: Batch, answers_BK: Tensor, marks_BK: Tensor) -> Named:
-        with autocast(answers_BK.device, self._precision):
+        with hardware.autocast(answers_BK.device, self._precision):
             output = self.model(self._with_dropout(batch))
         self.excesses = output.excesses  # not returned, or DDP would join them to the pass's graph
         return {"answer": answer_loss(output.logits_BA, answers_BK, marks_BK), **output.losses}
@@ -59,9 +58,8 @@ class Gradients:
         self.device = next(model.parameters()).device
         self._own = _Losses(model, precision, feature_dropout)
         self._losses: nn.Module = self._own
-        if (
-            distributed.world_size() > 1
-        ):  # a module network uses only the weights that its programs call
+        # A module network uses only the weights that its programs call.
+        if distributed.world_size() > 1:
             self._losses = DistributedDataParallel(self._losses, find_unused_parameters=True)
         self._graphs: CudaGraphs | None = None
 
@@ -161,7 +159,7 @@ class Passes:
         self._compiles = pays if settings.compile == "auto" else bool(settings.compile)
         model.speed_up(self._compiles, settings.recompute)
 
-        is_narrow = getattr(config.model, "width", math.inf) <= MOST_WIDTH
+        is_narrow = getattr(config.model, "width", math.inf) <= MOST_GRAPH_WIDTH
         largest = float(np.polyval(self.limit.bytes_by_regions, data.region_counts.max()))
         # With room for the padding that graphs need.
         is_one_pass = most == settings.batch_size and 1.5 * most * largest < self.limit.budget
@@ -217,7 +215,7 @@ class Passes:
 
 # A narrow model's pass as CUDA graphs. Launched one by one, its kernels would leave a GPU idle.
 
-MOST_WIDTH = 256
+MOST_GRAPH_WIDTH = 256
 _TOKEN_STEP, _REGION_STEP = 8, 4
 
 # From a batch and its targets to the losses. It leaves the gradients in tensors that stay.
@@ -254,7 +252,7 @@ class CudaGraphs:
         arguments = batch.to(torch.device("cuda")), answers_BK.cuda(), marks_BK.cuda()
         graph = torch.cuda.CUDAGraph()
         # A resumed run records at other steps, and has to draw the same numbers.
-        with forked_randomness():
+        with hardware.forked_randomness():
             self._stream.wait_stream(torch.cuda.current_stream())
             with torch.cuda.stream(self._stream):  # compiles and tunes, which a recording cannot
                 self._backward(*arguments)

@@ -1,8 +1,8 @@
-"""A user's table as a data set: its questions, its scenes and its scoring rules."""
+"""A user's table as a data set: its rows as questions, answers and scenes."""
 
 import itertools
 import re
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import cache, lru_cache, partial
@@ -28,19 +28,17 @@ from smtvqa.datasets.base import Benchmark, Notes, QuestionFile, SplitFiles, con
 from smtvqa.datasets.clevr import Clevr
 from smtvqa.datasets.scenes import to_scene
 from smtvqa.datasets.scoring import (
-    Breakdown,
     Rule,
-    SoftTargets,
     answer_key,
-    column,
     plain_spelling,
-    question_type,
     whole_number,
 )
 from smtvqa.datasets.tables import find_columns, read_rows
 from smtvqa.datasets.tables.columns import OPTIONS, is_scene, items_of, text_of, unprinted
+from smtvqa.datasets.tables.conversations import exchanges
 from smtvqa.datasets.tables.pictures import holds_picture, pictures_in, stored
-from smtvqa.datasets.vqa import VQA_ANSWERS, VqaRule, agreement, normalised
+from smtvqa.datasets.tables.rules import SeveralAnswersRule, TableRule, VqaTableRule
+from smtvqa.datasets.vqa import VQA_ANSWERS
 
 _URL = re.compile(r"(https?|s3|gs|ftp)://|data:", re.IGNORECASE)
 _ANSWER_KEYS = ("answer", "text", "label", "value")  # of a record in a list of answers
@@ -259,61 +257,6 @@ def _split_of(row: Any) -> str:
     return USUAL_SPLITS.get(name, name)
 
 
-# Cells with several questions about one picture, as in LLaVA's and the_cauldron's files.
-
-_ASKING, _REPLYING = ("human", "user"), ("gpt", "assistant", "model")
-_PAIRS = (("user", "assistant"), ("question", "answer"), ("question", "answers"))
-_PICTURE_TOKEN = re.compile(r"</?image[ _]?\d*>|<img>.*?</img>")
-# A last line that tells a language model to be brief is no part of the question.
-_CALL_FOR_BREVITY = re.compile(
-    r"(?<=[?.])\s*(\n|(?=Answer the question))"
-    r"(?=.*\b(answer|response|reply|keep it|be (brief|succinct|concise))\b)"
-    r".*\b(brief|brevity|short|concise|succinct|terse|compact|quick|single word)[^?\n]*$",
-    re.IGNORECASE,
-)
-
-
-def exchanges(turns: list[Any], answers: Any) -> list[tuple[str, Any]]:
-    """Each question with its answer. `answers` is the row's own cell, for turns without one."""
-    found: list[tuple[Any, Any]] = []
-    for turn in turns:
-        if not isinstance(turn, dict):
-            found.append((turn, None))
-        elif pair := next((it for it in _PAIRS if turn.keys() >= set(it)), None):
-            found.append((turn[pair[0]], turn[pair[1]]))
-        elif (speaker := str(turn.get("from") or turn.get("role")).lower()) in _ASKING:
-            found.append((_said(turn), None))
-        elif speaker in _REPLYING and found and found[-1][1] is None:
-            found[-1] = (found[-1][0], _said(turn))
-        elif speaker in _REPLYING:
-            raise InputError("a reply in the conversation follows no question")
-        elif speaker != "system":
-            raise InputError(
-                "each turn of a conversation needs 'from' or 'role' as human, user, gpt or "
-                "assistant, or both 'user' and 'assistant'"
-            )
-    if not found:
-        raise InputError("the question is blank")
-    if answers not in (None, "") and all(answer is None for _, answer in found):
-        listed = items_of(answers) or []
-        if len(listed) != len(found) > 1:
-            raise InputError(f"its {len(found)} questions need a list of as many answers")
-        own = listed if len(found) > 1 else [answers]
-        found = [(question, it) for (question, _), it in zip(found, own, strict=True)]
-    return [(_question(question), answer) for question, answer in found]
-
-
-def _said(turn: dict[str, Any]) -> Any:
-    said = turn.get("value", turn.get("content"))
-    if isinstance(said, list) and all(isinstance(it, dict) for it in said):  # text and pictures
-        return "\n".join(text_of(it.get("text"), "question") for it in said).strip()
-    return said
-
-
-def _question(said: Any) -> str:
-    return _CALL_FOR_BREVITY.sub("", _PICTURE_TOKEN.sub("", text_of(said, "question")).strip())
-
-
 def _scenes(files: Sequence[QuestionFile]) -> Iterator[Scene]:
     scenes: dict[str, Scene] = {}
 
@@ -330,81 +273,3 @@ def _scenes(files: Sequence[QuestionFile]) -> Iterator[Scene]:
         list(converted(rows, file.path, partial(add, file.path), problems))
     refuse(problems)
     yield from scenes.values()
-
-
-class TableRule(Rule):
-    """How the answers in a user's table are scored."""
-
-    name = "exact match, in any spelling"
-
-    def key(self, answer: str) -> str:
-        return answer_key(answer)
-
-    def breakdown(self, questions: pa.Table) -> Breakdown:
-        pairs = zip(column(questions, "type"), column(questions, "answer"), strict=True)
-        return Breakdown([own or question_type(None, self.key(answer)) for own, answer in pairs])
-
-
-class SeveralAnswersRule(TableRule):
-    """VQA's rule gives no full marks unless four agree, so it does not suit a short list."""
-
-    name = "VQA's rule for ten answers, and by share of the commonest for fewer"
-
-    def answers_in(self, questions: pa.Table) -> pa.ChunkedArray:
-        others = pc.list_flatten(questions["references"])
-        return pa.chunked_array(
-            [*questions["answer"].chunks, *others.filter(pc.not_equal(others, "")).chunks],
-            pa.string(),
-        )
-
-    def marks(self, questions: pa.Table, given: Sequence[str | None]) -> Sequence[float]:
-        pairs = zip(given, _references(questions), strict=True)
-        return [0.0 if it is None else _earnings(own).get(_form(it, own), 0.0) for it, own in pairs]
-
-    def soft_targets(self, questions: pa.Table, answers: Sequence[str]) -> SoftTargets:
-        by_key, by_vqa_form = defaultdict(list), defaultdict(list)
-        for number, answer in enumerate(answers):
-            by_key[answer_key(answer)].append(number)
-            by_vqa_form[_vqa_form(answer)].append(number)
-        return SoftTargets.of(
-            [
-                (number, mark)
-                for form, mark in _earnings(own).items()
-                for number in (by_vqa_form if _are_many(own) else by_key).get(form, ())
-            ]
-            for own in _references(questions)
-        )
-
-
-class VqaTableRule(VqaRule):
-    """For VQA itself, saved as a table."""
-
-    def loosest_key(self, answer: str) -> str:
-        return answer_key(answer)
-
-    def breakdown(self, questions: pa.Table) -> Breakdown:
-        return Breakdown(column(questions, "answer_type"), {"question": column(questions, "type")})
-
-
-def _references(questions: pa.Table) -> list[list[str]]:
-    pairs = zip(column(questions, "references"), column(questions, "answer"), strict=True)
-    return [several or [one] for several, one in pairs]
-
-
-def _earnings(references: Sequence[str]) -> dict[str, float]:
-    counts = Counter(_form(it, references) for it in references if it)
-    if _are_many(references):
-        return {form: agreement(count, len(references)) for form, count in counts.items()}
-    return {form: count / max(counts.values()) for form, count in counts.items()}
-
-
-def _are_many(references: Sequence[str]) -> bool:
-    return len(references) >= VQA_ANSWERS
-
-
-def _form(answer: str, references: Sequence[str]) -> str:
-    return _vqa_form(answer) if _are_many(references) else answer_key(answer)
-
-
-def _vqa_form(answer: str) -> str:
-    return normalised(key := answer_key(answer)) or key  # VQA deletes the answer "a"
