@@ -7,7 +7,7 @@ A answers. In a `pad` mask True marks padding; in `phrases_BLW` True marks a tok
 import dataclasses
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import Any, Literal, NamedTuple, Self
 
 import torch
 import torch.nn.functional as F
@@ -89,6 +89,15 @@ class SetTrace:
     meanings_A3: Tensor  # whether an answer says that the test holds or fails, or describes
 
 
+class Doubt(NamedTuple):
+    """Why a model's answer to a question is no more than a guess."""
+
+    kind: Literal["nothing fits", "several fit", "not understood", "tie"]
+    tokens: tuple[int, ...] = ()  # the places in W of the description concerned
+    count: int = 0  # type: ignore[assignment]  # how many objects fit it
+    answers: tuple[int, ...] = ()  # the rival answers, as places in A
+
+
 @dataclass(frozen=True)
 class Output:
     logits_BA: Tensor
@@ -98,6 +107,7 @@ class Output:
     module_weights_BLM: Tensor | None = None  # in the order of the model's `module_names`
     sets_BLN: Tensor | None = None  # each region's chance of being in the set after the step
     set_trace: SetTrace | None = None  # never in training
+    doubts: Sequence[Doubt | None] | None = None  # one for each question. Never in training
     # Weighted means over the questions. The loss adds the absolute values of their means over the
     # whole step, whatever its passes and processes. They must share no graph with the logits.
     excesses: dict[str, Tensor] = field(default_factory=dict)
