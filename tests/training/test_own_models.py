@@ -12,10 +12,11 @@ from torch import nn
 
 import smtvqa
 from smtvqa import InputError
-from smtvqa.models import MODELS
+from smtvqa.core.schema import ATTRIBUTES
+from smtvqa.models import MODELS, Need
 from smtvqa.runs.config import USUAL_STEPS, RunConfig
 from smtvqa.training.trainer import Trainer
-from tests.support.own_code import Bag
+from tests.support.own_code import Bag, Halves
 from tests.support.training import QUICK, same_tensors
 
 TINY = QUICK | {"heads": 2}
@@ -203,7 +204,7 @@ def test_a_bad_file_is_named(world, tmp_path, text, message):
 # Installed packages.
 
 PACKAGE = '''
-from tests.support.own_code import Bag
+from tests.support.own_code import Bag, Halves
 
 class Offered(Bag):
     """A model from a package."""
@@ -270,3 +271,27 @@ def test_help_imports_no_package(installed):
     imports = subprocess.run(command, capture_output=True, text=True, check=True).stderr
     assert "smtvqa.presets" in imports
     assert "own_code" not in imports
+
+
+class Labelled(Bag):
+    @classmethod
+    def needs(cls, settings):
+        return {Need.LABELS}
+
+    def __init__(self, settings, sizes):
+        super().__init__(settings, sizes)
+        self.sizes = sizes
+
+
+@pytest.mark.parametrize("features", ["scene", "clevr"])
+def test_a_model_is_told_what_the_features_indicate(pictured, features, tmp_path):
+    smtvqa.prepare(pictured, features=features, out=tmp_path / "data")
+    run = smtvqa.train(tmp_path / "data", tmp_path / "run", model=Labelled, steps=1).folder
+    sizes = smtvqa.load(run, model=Labelled).model.sizes
+    assert list(sizes.attributes.items()) == list(ATTRIBUTES.items())
+    assert sum(sizes.feature_mean[:-2]) == pytest.approx(len(ATTRIBUTES), abs=0.01)
+
+
+def test_a_model_that_needs_labels_refuses_generic_features(pictured, tmp_path):
+    with pytest.raises(InputError, match=r"Labelled needs regions with labels.*'own:halves"):
+        smtvqa.train(pictured, tmp_path / "run", model=Labelled, features=Halves(), steps=1)

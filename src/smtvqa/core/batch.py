@@ -13,6 +13,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from smtvqa.core.schema import Attributes
+
 MAX_TOKENS = 512
 
 
@@ -29,6 +31,9 @@ class Sizes:
     numerals_may_name: bool = False  # 3 may also be what is printed on an object
     token_texts: tuple[str, ...] = ()
     answer_texts: tuple[str, ...] = ()
+    # Of true scenes and our detector: what the features indicate, but for the last two.
+    attributes: Attributes | None = field(default=None, hash=False)
+    feature_mean: tuple[float, ...] = ()  # which a batch's features have had taken off
 
 
 @dataclass(frozen=True)

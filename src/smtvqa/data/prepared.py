@@ -62,6 +62,7 @@ class Split:
     left_out: pa.Table | None = None  # the unusable questions, each with its `row` among all
     read_as: Mapping[str, str] = field(default_factory=dict)  # known words in place of new ones
     find_thumbnails: Callable[[], Thumbnails] = Thumbnails
+    detected_attributes: Attributes | None = None  # of the detector that gave the features
 
     @classmethod
     def build(
@@ -234,6 +235,11 @@ class Split:
             return len(used[name]) > 1 and bool(mentions)
 
         return attributes_with(columns_of({it: used[it] for it in filter(is_learned, used)}))
+
+    @property
+    def has_labels(self) -> bool:
+        """Whether the features are named attributes, as those of true scenes and detectors are."""
+        return bool(self.regions.attributes or self.detected_attributes)
 
     def with_attributes(self, wanted: Attributes | None) -> Self:
         """True scenes in the columns of a run. Any other regions stay as they are."""

@@ -17,6 +17,7 @@ import pyarrow.parquet as pq
 from smtvqa.core.errors import SKIP_ADVICE, InputError, refuse, unknown_name
 from smtvqa.core.files import new_folder, read_json, write_json
 from smtvqa.core.progress import refuse_or_skip, say
+from smtvqa.core.schema import Attributes
 from smtvqa.data.copies import Listing
 from smtvqa.data.inputs import FileInput, Input, PictureInput, SceneInput
 from smtvqa.data.joining import Unjoined
@@ -29,7 +30,8 @@ from smtvqa.datasets.benchmarks import prepared_from
 from smtvqa.datasets.layouts import find_layout, layout_of_rows, missing_shards
 from smtvqa.datasets.pictures import find_pictures
 from smtvqa.vision.choice import fitting_extractor
-from smtvqa.vision.extractor import DETECTOR_FILE, SCENE, Extractor, digest
+from smtvqa.vision.detector.model import Detector
+from smtvqa.vision.extractor import DETECTOR_FILE, SCENE, Extractor, digest, is_generic
 
 _MANIFEST, _ALL_ROWS = "prepared.json", "all_rows.parquet"
 _MEND_ADVICE = "--skip-unusable passes over no malformed row, and over no whole split."
@@ -248,7 +250,9 @@ class Source:
         damaged = [problem for it in parts.values() for problem in it.damaged()]
         refuse_or_skip([*gaps, *damaged], self.inputs.skip_unusable, "entries")
         extractor = self.inputs.identity or SCENE
-        return {name: it.joined(extractor, it in needing) for name, it in parts.items()}
+        return {
+            name: self._labelled(it.joined(extractor, it in needing)) for name, it in parts.items()
+        }
 
     def save_prepared(self, splits: Mapping[str, Split], out: Path) -> None:
         with new_folder(out) as folder:
@@ -289,7 +293,17 @@ class Source:
                 f"{self.path} is prepared with features from {split.provenance.extractor!r}, not "
                 f"{asked!r}. Drop --features, or prepare it again."
             )
-        return split
+        return self._labelled(split)
+
+    def _labelled(self, split: Split) -> Split:
+        if not self.detector_file or is_generic(split.provenance.extractor):
+            return split
+        return replace(split, detected_attributes=self._detected_attributes)
+
+    @cached_property
+    def _detected_attributes(self) -> Attributes:
+        assert self.detector_file
+        return Detector.load(self.detector_file).attributes
 
     @cached_property
     def _file_input(self) -> FileInput:

@@ -37,7 +37,7 @@ class Vocabulary:
     feature_scale: list[float] | None  # only for generic features
     counts: list[str]  # the answers that can be counts
     numerals_may_name: bool
-    attributes: Attributes | None  # of true scenes: what the leading features indicate
+    attributes: Attributes | None  # of true scenes or a detector: what the features indicate
 
     @classmethod
     def learn(cls, train: Split, most_tokens: int, most_answers: int | None = None) -> Self:
@@ -56,7 +56,7 @@ class Vocabulary:
             scale_F.tolist() if is_generic(train.provenance.extractor) else None,
             counts,
             numerals_may_name=_has_named_numbers(train, counts),
-            attributes=train.regions.attributes,
+            attributes=train.regions.attributes or train.detected_attributes,
         )
 
     def grown(self, train: Split, most_tokens: int, most_answers: int) -> Self:
@@ -92,6 +92,8 @@ class Vocabulary:
             numerals_may_name=self.numerals_may_name,
             token_texts=tuple(self.tokenizer.decode([it]) for it in range(len(self.tokenizer))),
             answer_texts=tuple(self.answers),
+            attributes=self.attributes and {n: tuple(it) for n, it in self.attributes.items()},
+            feature_mean=tuple(self.feature_mean),
         )
 
     def unknown_words(self, split: Split) -> list[list[str]]:

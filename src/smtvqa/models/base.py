@@ -18,6 +18,7 @@ class Need(Enum):
     TRAINING_PROGRAMS = auto()
     TRUE_PROGRAMS = auto()  # also when it answers
     ATTRIBUTES = auto()  # as the features, with the columns of `scene`
+    LABELS = auto()  # any named attributes as the features, so that `Sizes.attributes` has them
 
 
 class Model(nn.Module):
@@ -28,6 +29,7 @@ class Model(nn.Module):
         Mapping[str, Any]
     ] = {}  # any settings, such as learning_rate; below a preset
     cutter: ClassVar[str] = "heads"  # which of text.phrases.CUTTERS fills `Batch.phrases_BLW`
+    reads_parses: ClassVar[bool] = True  # if not, spaCy never runs, and there are no tags or heads
     module_names: tuple[str, ...] = ()
 
     @classmethod

@@ -11,7 +11,7 @@ from smtvqa.data.vocabulary import SPREAD_FLOOR, Vocabulary
 from smtvqa.models import Need
 from smtvqa.runs.config import RunConfig
 from smtvqa.runs.run import ABOUT, Run
-from smtvqa.vision.extractor import SCENE_WIDTH, input_kind, is_generic
+from smtvqa.vision.extractor import SCENE, SCENE_WIDTH, input_kind, is_generic
 
 
 class Lacking(InputError):
@@ -32,6 +32,8 @@ def require_needs(config: RunConfig, split: Split, to_train: bool) -> None:
             f"{config.preset} needs CLEVR's attributes, from --features scene or clevr, "
             f"and {made.source} has {other}"
         )
+    if Need.LABELS in config.needs and to_train:  # later, the check of the extractor covers it
+        require_labels(config.preset, split)
     if not reads_programs(config, to_train):
         return
     if lacking := questions.filter(questions["program"].is_null())["id"].to_pylist():
@@ -40,6 +42,16 @@ def require_needs(config: RunConfig, split: Split, to_train: bool) -> None:
         raise Lacking(
             f"{config.preset} needs true programs {use}, and {made.source} has none in "
             f"CLEVR's functions for {which}"
+        )
+
+
+def require_labels(who: str, split: Split) -> None:
+    if not split.has_labels:
+        made = split.provenance
+        has = "scene graphs" if made.extractor == SCENE else f"features from {made.extractor!r}"
+        raise Lacking(
+            f"{who} needs regions with labels, from true scenes or from a detector (--features "
+            f"scene, clevr or a file from train-detector), and {made.source} has {has}"
         )
 
 
