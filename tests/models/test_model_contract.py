@@ -68,8 +68,10 @@ class Case:
 
     def loss(self, batch, answers_B):
         output = self.model(batch)
-        assert output.logits_BA.shape == (len(answers_B), len(self.vocabulary.answers))
-        assert output.logits_BA.isfinite().all()
+        answers, has_counts = len(self.vocabulary.answers), self.model.counts_freely
+        counts = (batch.region_pad_BN.shape[1] + 1) * (has_counts and not self.model.training)
+        assert output.logits_BA.shape == (len(answers_B), answers + counts)
+        assert output.logits_BA[:, :answers].isfinite().all()
         others = [*output.losses.values(), *(it.abs().sum() for it in output.excesses.values())]
         return torch.nn.functional.cross_entropy(output.logits_BA.float(), answers_B) + sum(others)
 
@@ -116,7 +118,8 @@ def test_each_model_has_a_preset():
 def test_batch_mates_and_padding_change_nothing(case, odd):
     case.model.eval()
     together = case.model(case.batch(odd, range(4))).logits_BA
-    alone = torch.cat([case.model(case.batch(odd, [row])).logits_BA for row in range(4)])
+    each = [case.model(case.batch(odd, [row])).logits_BA[0] for row in range(4)]
+    alone = torch.nn.utils.rnn.pad_sequence(each, batch_first=True, padding_value=-torch.inf)
     torch.testing.assert_close(together, alone, atol=1e-4, rtol=1e-4)
 
 

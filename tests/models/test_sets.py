@@ -1,5 +1,6 @@
 import dataclasses
 import itertools
+import json
 import math
 
 import numpy as np
@@ -19,6 +20,8 @@ from smtvqa.models.sets.stack import MOVES, SetStack
 from smtvqa.runs.checkpoints import load_model
 from smtvqa.runs.encoder import Encoder
 from smtvqa.runs.run import Run
+from tests.support.own_data import table
+from tests.support.training import metrics
 
 OBJECTS = range(5)
 
@@ -135,13 +138,33 @@ def test_the_steps_show_each_phrase_its_module_and_its_set(trained):
     assert [max(s.modules, key=s.modules.get) for s in answer.steps].count("relate") == 1
 
 
-def test_it_counts_to_every_number_that_is_an_answer(trained):
+def test_it_counts_beyond_the_answers_of_its_training(trained):
     predictor = smtvqa.load(trained / "run")
-    numbers = [int(a) for a in predictor.run.vocabulary.answers if a.isdigit()]
-    assert max(numbers) >= 8
-    for number in numbers:
+    assert "11" not in predictor.run.vocabulary.answers
+    for number in range(16):
         scene = scene_of(*["small red metal cube"] * number, "large blue metal sphere")
         assert predictor.ask(scene, "Count the red cubes.").answer == str(number)
+
+
+def test_a_count_that_is_no_answer_is_explained_scored_and_validated(trained, tmp_path):
+    scene = scene_of(*["small red metal cube"] * 15)
+    it = smtvqa.load().explain(scene, "How many things are there?")
+    assert (it.answer, it.ending.statement) == ("15", "count")
+    assert next(iter(it.likeliest)) == "15"
+
+    names = [f"{number}.png" for number in range(2)]
+    scenes = [
+        scene_of(*["small red metal cube"] * n) | {"image_filename": name}
+        for n, name in zip((3, 15), names, strict=True)
+    ]
+    (tmp_path / "scenes.json").write_text(json.dumps({"scenes": scenes}))
+    for split, name, count in zip(("train", "val"), names, (3, 15), strict=True):
+        table(tmp_path / "data" / f"{split}.csv", [(name, "Count the red cubes.", count)] * 2)
+    given = {"scenes": tmp_path / "scenes.json"}
+    result = smtvqa.evaluate(trained / "run", tmp_path / "data" / "val.csv", **given)
+    assert (result.accuracy, result.coverage) == (100, 100)
+    smtvqa.train(tmp_path / "data", tmp_path / "run", from_run=trained / "run", steps=1, **given)
+    assert metrics(tmp_path / "run")[-1]["val_accuracy"] == 100
 
 
 def test_words_that_training_never_saw_change_nothing(trained):

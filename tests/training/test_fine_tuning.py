@@ -65,8 +65,9 @@ def test_growing_leaves_every_old_answers_score_as_it_was(
     inherit_weights(model := new_model(grown).eval(), grown, parent)
     split, rows = Source(world).split("train"), np.arange(64)
     before = load_model(parent)(Encoder(parent).encode(split).batch(rows)).logits_BA
-    after = model(Encoder(grown).encode(split).batch(rows)).logits_BA[:, :-1]
-    torch.testing.assert_close(after, before, atol=1e-5, rtol=0)
+    after = model(Encoder(grown).encode(split).batch(rows)).logits_BA
+    old = len(parent.vocabulary.answers)
+    torch.testing.assert_close(after[:, :old], before[:, :old], atol=1e-5, rtol=0)
 
 
 def test_the_shipped_model_learns_a_word_and_an_answer_and_forgets_little(

@@ -105,6 +105,8 @@ class Doubt(NamedTuple):
 
 @dataclass(frozen=True)
 class Output:
+    # When not training, more columns may follow the A answers. Column A + k is the count k, up to
+    # the batch's regions. It is -inf where an answer is that count, or the model rules it out.
     logits_BA: Tensor
     losses: dict[str, Tensor] = field(default_factory=dict)  # weighted, to add to the answer loss
     # What each step did, where a model has steps. Zero in those that a question did not run.

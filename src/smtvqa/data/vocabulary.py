@@ -96,6 +96,16 @@ class Vocabulary:
             feature_mean=tuple(self.feature_mean),
         )
 
+    def answer_at(self, column: int) -> str:
+        """What a column of a model's logits stands for. After the answers come the counts."""
+        count = column - len(self.answers)
+        return self.answers[column] if count < 0 else str(count)
+
+    def answers_about(self, split: Split) -> list[str]:
+        """By column, all that a model which counts could answer about the split's pictures."""
+        columns = len(self.answers) + split.region_counts.max(initial=0) + 1
+        return list(map(self.answer_at, range(columns)))
+
     def unknown_words(self, split: Split) -> list[list[str]]:
         """For each question, its words that training never had."""
         return split.words_among(

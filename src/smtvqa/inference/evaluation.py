@@ -114,9 +114,13 @@ def score_run(
     given = answers.answer
     scores = scores_on(source, name, data.questions, data.rule, given)
     scored = data.questions.take(data.rule.scored(data.questions))
+    vocabulary = predictor.run.vocabulary
+    allowed = (
+        vocabulary.answers_about(data) if predictor.model.counts_freely else vocabulary.answers
+    )
     evaluation = Evaluation(
         **vars(scores),
-        coverage=data.rule.soft_targets(scored, predictor.run.vocabulary.answers).ceiling,
+        coverage=data.rule.soft_targets(scored, allowed).ceiling,
         with_unknown_words=100 * sum(map(bool, answers.unknown_words)) / len(data),
         on_trained_pictures=seen,
         unseen_pictures=unseen_score(asked, given, source.benchmark.is_suite),

@@ -94,7 +94,11 @@ def _likeliest(run: Run, output: Output) -> dict[str, float]:
     chances, numbers = (
         it[:LIKELIEST].tolist() for it in chances_A.sort(descending=True, stable=True)
     )
-    return {run.vocabulary.answers[n]: chance for n, chance in zip(numbers, chances, strict=True)}
+    likeliest: dict[str, float] = {}
+    for number, chance in zip(numbers, chances, strict=True):
+        if output.logits_BA[0, number].isfinite():
+            likeliest.setdefault(run.vocabulary.answer_at(number), chance)
+    return likeliest
 
 
 def _step_words(
@@ -111,9 +115,10 @@ def _ending(run: Run, steps: Sequence[AnswerStep], output: Output) -> Ending | N
     if (trace := output.set_trace) is None:
         return None
     number, sizes = int(output.logits_BA[0].argmax()), run.vocabulary.sizes
-    statement = ("holds", "fails", "describes")[trace.meanings_A3[number].argmax()]
-    if sizes.numerals[number] is not None:
+    if number >= sizes.answers or sizes.numerals[number] is not None:
         statement = "count or name" if sizes.numerals_may_name else "count"
+    else:
+        statement = ("holds", "fails", "describes")[trace.meanings_A3[number].argmax()]
     test, has_second = trace.tests[0], bool(trace.has_waiting_B[0])
     if statement in ("holds", "fails") and TESTS[test].compares:
         return Ending(statement, test, steps[-1].objects or [], trace.waiting_BLN[0, -1].tolist())

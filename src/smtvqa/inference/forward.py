@@ -21,9 +21,10 @@ Inspect = Callable[[Ints, Batch, Output], None]  # sees each pass, with the rows
 
 
 def answer_chances(output: Output) -> torch.Tensor:
-    if not output.logits_BA.isfinite().all():
+    chances_BA = output.logits_BA.softmax(dim=-1)  # a logit of -inf only rules its answer out
+    if chances_BA.isnan().any():
         raise InputError("the model's output is not finite. Train with a lower learning_rate.")
-    return output.logits_BA.softmax(dim=-1)
+    return chances_BA
 
 
 @torch.no_grad()
@@ -35,7 +36,7 @@ def likeliest_answers(
     is_shared: bool = True,
     limit: PassLimit | None = None,  # where one has been measured already
 ) -> tuple[Ints, Floats]:
-    """Each question's answer as a place in the answer list, and its probability.
+    """Each question's answer as a column for `Vocabulary.answer_at`, and its probability.
 
     Always in float32, so that an answer does not depend on its batch or on the machine's formats.
     With `is_shared`, torchrun's processes divide the work, and so all of them must call it.

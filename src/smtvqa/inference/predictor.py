@@ -126,7 +126,7 @@ class Predictor:
         read_as = [{it: data.read_as[it] for it in own} for own in data.words_among(data.read_as)]
         confidences[list(map(bool, reasons))] = 0
         given = [
-            None if reason else vocabulary.answers[number]
+            None if reason else vocabulary.answer_at(number)
             for number, reason in zip(numbers.tolist(), reasons, strict=True)
         ]
         return Answers(given, confidences.tolist(), reasons, unknown, read_as)

@@ -254,6 +254,8 @@ def _require_output(answers: int, model: Model, inputs: tuple[Batch, ...], outpu
     if not (isinstance(output, Output) and isinstance(output.logits_BA, Tensor)):
         raise InputError(f"{name} must return smtvqa.Output(logits), not {type(output).__name__}")
     shape = tuple(output.logits_BA.shape)
+    if inputs and model.counts_freely and not model.training:
+        answers += inputs[0].region_pad_BN.shape[1] + 1
     if shape != (wanted := (len(inputs[0].tokens_BW) if inputs else shape[0], answers)):
         raise InputError(f"{name} gave logits of shape {shape}, not (batch, answers) = {wanted}")
     for key, loss in output.losses.items():

@@ -47,7 +47,9 @@ class Trainer:
         encoded = encoder.encode(train, to_train=True)
         self._validate_every = math.ceil(self.total_steps / settings.validations)
         val = encoder.with_stand_ins(self._affordable_part(val))
-        self._val, self._val_soft_targets = encoder.encode(val), _soft_targets(run, val)
+        self._val = encoder.encode(val)
+        answers = run.vocabulary.answers_about(val)
+        self._val_soft_targets = val.rule.soft_targets(val.questions, answers)
 
         warm_up_allocator()
         torch.manual_seed(settings.seed)

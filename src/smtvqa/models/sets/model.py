@@ -106,6 +106,9 @@ class SMTSets(Model):
         self.lexicon = Lexicon(sizes.tokens, width, len(self.module_names), entries)
         self.learned = learned
         self.readout = Readout(width, sizes)
+        # Where numerals also name things, a large set may be how it learned to rule counts out.
+        has_counts = any(it is not None for it in sizes.numerals)
+        self.counts_freely = has_counts and not sizes.numerals_may_name
         for kind, parts in (("operator", used), ("test", self.tests)):
             for part in parts:  # for any weights of its own
                 self.add_module(f"{kind} {part.name}", part)
@@ -155,6 +158,9 @@ class SMTSets(Model):
         )
         trace, weights_LMB = None, choices.weights_LMB
         if not self.training:
+            if self.counts_freely:
+                further_BC = self.readout.further_counts(prior_B1A[:, 0], counts_BC)
+                logits_BA = torch.cat([logits_BA, further_BC], dim=1)
             applied_LMB = torch.cat([*weights.values()], dim=1)
             left_out_L1B = (weights_LMB - applied_LMB).sum(dim=1, keepdim=True)  # it only filters
             weights_LMB = torch.cat([applied_LMB[:, :1] + left_out_L1B, applied_LMB[:, 1:]], dim=1)
@@ -168,7 +174,7 @@ class SMTSets(Model):
                 has_second_B,
                 final.whole_NKB[:, 0].T,
                 self._tests_made(test_logs_BT, has_second_B),
-                self.readout.answer_meanings()[: logits_BA.shape[1]],
+                self.readout.answer_meanings(),
             )
         return Output(
             logits_BA,

@@ -165,6 +165,17 @@ class Readout(nn.Module):
         either_BX = logits_BA[:, self.twinned_X].logaddexp(logits_BA[:, -twins:])
         return logits_BA[:, :-twins].index_copy(1, self.twinned_X, either_BX)
 
+    def further_counts(self, prior_BA: Tensor, counts_BC: Tensor) -> Tensor:
+        """A logit for a count that no answer states, if it is likelier than not, and else -inf.
+
+        Training never weighed such counts against the answers, so a faint set does not get one.
+        """
+        count_C = torch.arange(counts_BC.shape[1], device=counts_BC.device)
+        row = self.count_A.argmax()
+        prior_B1 = prior_BA[:, row, None] + BIAS_PACE * self.bias[row]
+        logits_BC = prior_B1 + counts_BC.amax(dim=1, keepdim=True).log()
+        return logits_BC.where((counts_BC > 0.5) & ~torch.isin(count_C, self.count_A), -torch.inf)
+
     def answer_meanings(self) -> Tensor:
         """The weights of "holds", "fails" and "describes". A count has none."""
         return (MEANING_PACE * self.meanings).softmax(dim=1) * (self.count_A < 0)[:, None]
