@@ -120,3 +120,15 @@ def test_spellings_of_one_question_are_cleaned_alike():
 def test_an_unusable_question_is_refused(text, cause):
     with pytest.raises(InputError, match=cause):
         clean_question(text)
+
+
+def test_words_without_a_parse(split_of):
+    parsed = split_of(["What's the left-most cube's size?", "Isn\u2019t it 2.5 'small', OK", "Go"])
+    split = parsed.worded(reads_parses=False)
+    assert [" ".join(it) for it in split.column("words")] == [
+        "what 's the left - most cube 's size ?",
+        "is n't it 2.5 ' small ' , ok",
+        "go",
+    ]
+    assert split.parses.heads_W.tolist() == list(range(20))
+    assert split.worded(reads_parses=True).column("tags") == parsed.column("tags")

@@ -295,3 +295,25 @@ def test_a_model_is_told_what_the_features_indicate(pictured, features, tmp_path
 def test_a_model_that_needs_labels_refuses_generic_features(pictured, tmp_path):
     with pytest.raises(InputError, match=r"Labelled needs regions with labels.*'own:halves"):
         smtvqa.train(pictured, tmp_path / "run", model=Labelled, features=Halves(), steps=1)
+
+
+class Unparsed(Bag):
+    reads_parses = False
+
+
+def test_a_model_that_reads_no_parse_never_needs_the_parser(
+    world, run, val_scenes, tmp_path, monkeypatch
+):
+    smtvqa.prepare(world, out=(prepared := tmp_path / "data"))
+    with monkeypatch.context() as patch:
+        patch.setenv("SMTVQA_PARSER", "nowhere")
+        for name, source in {"a": world, "b": prepared}.items():
+            smtvqa.train(source, tmp_path / name, model=Unparsed, steps=4)
+        loaded = smtvqa.load(tmp_path / "a", model=Unparsed)
+        score = smtvqa.evaluate(loaded, prepared).accuracy
+        scene = json.loads(val_scenes.read_text())["scenes"][0]
+        assert loaded.ask(scene, "Which cubes aren't red?").unknown_words[-1] == "n't"
+    assert about(tmp_path / "a")["parser"] == "words-1"
+    assert same_tensors(*(tmp_path / it / "model.safetensors" for it in "ab"))
+    for source in (world, prepared):
+        assert smtvqa.compare(source, [loaded, run])[0].accuracy.mean == score

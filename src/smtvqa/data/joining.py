@@ -68,23 +68,22 @@ class Unjoined:
             table, self.questions.benchmark, keys.drop_null().to_numpy(), self._thumbnails
         )
 
-    def joined(self, extractor: str, only_answered: bool) -> Split:
+    def joined(self, extractor: str, only_answered: bool, reads_parses: bool) -> Split:
         questions, fetched = self.questions, self._fetched
         is_kept = pc.is_in(questions.table["image"], pa.array(list(fetched.rows), pa.string()))
         if only_answered:
             is_kept = pc.and_(is_kept, questions.table["answer"].is_valid())
         if not pc.any(is_kept).as_py():
             raise InputError(f"{questions.label}: no question has a usable {self._regions.noun}")
-        table, left_out = questions.parsed(), None
+        table, left_out = questions.parsed(reads_parses), None
         if len(rows := np.flatnonzero(~is_kept.to_numpy())):
             say(f"{questions.label}: leaving out {len(rows):,} of {len(table):,} questions")
             left_out = table.take(rows).append_column("row", pa.array(rows))
             table = table.filter(is_kept)
         # Runs store the fingerprint, so it covers the content and nothing that a release changes.
         fingerprint = short_hash(questions.digests, fetched.digest)
-        made = Provenance(
-            questions.label, fingerprint, parser_identity(), extractor, questions.benchmark.name
-        )
+        parser = parser_identity(reads_parses)
+        made = Provenance(questions.label, fingerprint, parser, extractor, questions.benchmark.name)
         table = table.append_column(PICTURE_KEY, self._keys(table))
         split = Split.joined(made, table, fetched.store, fetched.rows, left_out)
         return replace(split, find_thumbnails=self._thumbnails)

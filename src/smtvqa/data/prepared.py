@@ -33,7 +33,7 @@ from smtvqa.data.store import RegionStore
 from smtvqa.datasets.base import Benchmark
 from smtvqa.datasets.benchmarks import BENCHMARKS, PLAIN
 from smtvqa.datasets.scoring import Rule
-from smtvqa.text.parser import parser_identity
+from smtvqa.text.parser import SPLITTER, parser_identity
 from smtvqa.vision.extractor import SCENE, SCENE_WIDTH, attributes_with, columns_of, in_columns_of
 
 PREPARED_FORMAT = 1
@@ -73,14 +73,15 @@ class Split:
         source: str,
         fingerprint: str,
         extractor: str,
+        reads_parses: bool = True,
     ) -> Self:
         table, store = question_table(examples), RegionStore.of([*regions.values()])
         rows = {image: row for row, image in enumerate(regions)}
         keys = {image: store.key(row, "") for image, row in rows.items()}
         table = table.append_column(PICTURE_KEY, [[keys[it.image] for it in examples]])
         return cls.joined(
-            Provenance(source, fingerprint, parser_identity(), extractor),
-            beside(table, parse_columns(table)),
+            Provenance(source, fingerprint, parser_identity(reads_parses), extractor),
+            beside(table, parse_columns(table, reads_parses)),
             store,
             rows,
         )
@@ -147,6 +148,17 @@ class Split:
     @property
     def rule(self) -> Rule:
         return self.benchmark.rule(self.questions)
+
+    def worded(self, reads_parses: bool) -> Self:
+        """With parses, or with words alone, whichever it had before."""
+        if reads_parses == (self.provenance.parser != SPLITTER):
+            return self
+        bare = self.questions.drop_columns(PARSE_COLUMNS.names)
+        return replace(
+            self,
+            provenance=replace(self.provenance, parser=parser_identity(reads_parses)),
+            questions=beside(bare, parse_columns(bare, reads_parses)),
+        )
 
     def words_among(self, wanted: Collection[str]) -> list[list[str]]:
         """For each question, those of its words."""

@@ -18,7 +18,7 @@ from smtvqa.core.schema import Example
 from smtvqa.datasets.base import Benchmark, Notes, QuestionFile
 from smtvqa.datasets.benchmarks import PLAIN
 from smtvqa.datasets.tables.pictures import embedded_pictures
-from smtvqa.text.parser import foreign_places, parse_in_blocks, parser_identity
+from smtvqa.text.parser import foreign_places, parse_in_blocks, parser_identity, split_words
 from smtvqa.world.programs import spelt
 
 _TEXT, _TEXTS = pa.string(), pa.list_(pa.string())
@@ -66,9 +66,9 @@ class Questions:
                 "Translate them; the answers may stay as they are."
             )
 
-    def parsed(self) -> pa.Table:
-        key = short_hash(self._key, parser_identity())
-        if (parses := _cached(key)) is None:
+    def parsed(self, reads_parses: bool) -> pa.Table:
+        key = short_hash(self._key, parser_identity(reads_parses))
+        if (parses := _cached(key) if reads_parses else _word_columns(self.table)) is None:
             say(f"preparing {self.label}")
             _store(key, parses := parse_columns(self.table))
         return beside(self.table.drop_columns("place"), parses)
@@ -145,7 +145,9 @@ def question_table(examples: Sequence[Example], benchmark: Benchmark = PLAIN) ->
     return pa.table(columns)
 
 
-def parse_columns(table: pa.Table) -> pa.Table:
+def parse_columns(table: pa.Table, reads_parses: bool = True) -> pa.Table:
+    if not reads_parses:
+        return _word_columns(table)
     distinct = pc.unique(table["question"])
     by_length = pa.table({"length": pc.utf8_length(distinct), "text": distinct})
     distinct = by_length.sort_by([("length", "ascending"), ("text", "ascending")])["text"]
@@ -155,6 +157,17 @@ def parse_columns(table: pa.Table) -> pa.Table:
             blocks.append(pa.table(list(zip(*parses, strict=True)), schema=PARSE_COLUMNS))
             progress.advance(len(parses))
     return pa.concat_tables(blocks).take(pc.index_in(table["question"], distinct.combine_chunks()))
+
+
+def _word_columns(table: pa.Table) -> pa.Table:
+    """Each word is its own head. What stands between spaces repeats, and is split only once."""
+    spaced = pc.utf8_split_whitespace(table["question"]).combine_chunks()
+    runs = spaced.flatten().dictionary_encode()
+    pieces = pa.array(map(split_words, runs.dictionary.to_pylist()), _TEXTS).take(runs.indices)
+    words, starts = pieces.flatten(), pieces.offsets.take(spaced.offsets).to_numpy()
+    heads = np.arange(len(words)) - np.repeat(starts[:-1], np.diff(starts))
+    columns = words, pa.repeat("", len(words)), pa.array(heads, pa.int16())
+    return pa.table([pa.ListArray.from_arrays(starts, it) for it in columns], schema=PARSE_COLUMNS)
 
 
 def beside(left: pa.Table, right: pa.Table) -> pa.Table:

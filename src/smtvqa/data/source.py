@@ -226,7 +226,7 @@ class Source:
     def splits(self, names: Sequence[str], answers: Answers = "none") -> dict[str, Split]:
         """The problems of all of them are raised at once."""
         if self.is_prepared:
-            found = {name: self._prepared(name) for name in names}
+            found = {it: self._prepared(it).worded(self.inputs.reads_parses) for it in names}
             return {
                 name: it.answered(self.inputs.skip_unusable) if answers == "all" else it
                 for name, it in found.items()
@@ -251,7 +251,8 @@ class Source:
         refuse_or_skip([*gaps, *damaged], self.inputs.skip_unusable, "entries")
         extractor = self.inputs.identity or SCENE
         return {
-            name: self._labelled(it.joined(extractor, it in needing)) for name, it in parts.items()
+            name: self._labelled(it.joined(extractor, it in needing, self.inputs.reads_parses))
+            for name, it in parts.items()
         }
 
     def save_prepared(self, splits: Mapping[str, Split], out: Path) -> None:

@@ -30,6 +30,7 @@ class InputSpec:
     columns: Mapping[str, str] = field(default_factory=dict)  # of a table, by role
     skip_unusable: bool = False
     is_resumed: bool = False  # then the run's fingerprint vouches for what is joined
+    reads_parses: bool = True  # as the model says. If not, questions are only split into words
 
     @classmethod
     def of(

@@ -144,7 +144,7 @@ class Predictor:
         """A source whose questions it is about to answer."""
         source = source_for(self.encoder, given, inputs)
         if not source.is_prepared:  # the encoder checks too, but only after the time spent parsing
-            require_parser(self.run, parser_identity())
+            require_parser(self.run, parser_identity(self.run.config.reads_parses))
         if shortfall := self.run.shortfall():
             say(f"warning: {shortfall}")
         return source
@@ -204,6 +204,7 @@ class Predictor:
             source="what was asked",
             fingerprint="",
             extractor=identity,
+            reads_parses=self.run.config.reads_parses,
         ), regions
 
     def _regions(self, picture: Image.Image) -> Regions:
@@ -234,7 +235,7 @@ def load(
     if (inputs := InputSpec.of(features)).identity and not inputs.extractor:
         raise InputError("load: features must read pictures. Give others to evaluate or predict.")
     predictor = predictor_of(Predictor(Encoder(opened, inputs.extractor)), embeddings, guess)
-    require_parser(opened, parser_identity())
+    require_parser(opened, parser_identity(opened.config.reads_parses))
     _ = predictor.model
     return predictor
 

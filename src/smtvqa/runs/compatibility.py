@@ -1,7 +1,7 @@
 """A run meets a source: how it is opened, which questions are asked, and which are not new."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -35,6 +35,7 @@ from smtvqa.vision.extractor import SCENE, input_kind
 def source_for(encoder: Encoder, given: SourceLike, inputs: InputSpec) -> Source:
     """Opened in the way that the run sees. Features that it was not trained on are refused."""
     run = encoder.run
+    inputs = replace(inputs, reads_parses=run.config.reads_parses)
     if inputs.extractor:
         inputs = inputs.through(as_in_run(inputs.extractor, run.extractor))
     source = Source(given, inputs, run.reading, run.vocabulary.roles)

@@ -150,6 +150,10 @@ class RunConfig:
     def needs(self) -> set[Need]:
         return self.model_type.needs(self.model)
 
+    @property
+    def reads_parses(self) -> bool:
+        return self.model_type.reads_parses
+
     def new_model(self, sizes: Sizes) -> Model:
         model = self.model_type(self.model, sizes)
         if self.model_name not in MODELS:  # ours are held to it by their tests

@@ -9,6 +9,7 @@ import sys
 import time
 from collections.abc import Collection, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -99,7 +100,8 @@ def _steps(plan: Plan, row: Row) -> int | None:
     path = plan.results_folder(row) / "steps.json"
     with filelock.FileLock(plan.run_folder(row, 0).parent / ".lock"):
         if not path.exists():
-            data, _ = training_splits(for_training(Source(plan.data, InputSpec.of(plan.features))))
+            inputs = replace(InputSpec.of(plan.features), reads_parses=row.config.reads_parses)
+            data, _ = training_splits(for_training(Source(plan.data, inputs)))
             steps = steps_in(plan.minutes, row.config, data)
             own_length = row.config.training.total_steps(len(data))
             write_json(path, min(steps, own_length) if row.levels_off else steps)

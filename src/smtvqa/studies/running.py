@@ -6,6 +6,7 @@ import subprocess
 import sys
 import time
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from os import PathLike, fspath
 from pathlib import Path
 from typing import Any
@@ -56,7 +57,8 @@ def study(
     if name == "figure4" and not tests:
         raise InputError("figure4 draws the module weights on a test. Name one with --test.")
 
-    source = for_training(Source(data, InputSpec.of(features)))
+    reads_parses = any(row.config.reads_parses for row in to_train)
+    source = for_training(Source(data, replace(InputSpec.of(features), reads_parses=reads_parses)))
     train, val = training_splits(source)
     named = _named(tests)
     opened = {
@@ -123,7 +125,8 @@ def _test(
     images: str | PathLike[str] | None,
 ) -> Test:
     """It is opened here, so that it is parsed once, and a fault shows before any training."""
-    source, extractor = Source(path), train.provenance.extractor
+    reads_parses, extractor = data.inputs.reads_parses, train.provenance.extractor
+    source = Source(path, InputSpec(reads_parses=reads_parses))
     name, options = split_to_evaluate(source), {}
     if not source.is_prepared:
         own, of_data = source.files[name], data.files.get(split_to_validate(data) or "")
@@ -132,7 +135,7 @@ def _test(
         options = {"features": fspath(features)} if features else {}
         if found and not data.inputs.feature_files:
             options[wanted] = fspath(found)
-        inputs = Test(path, "", options).inputs
+        inputs = replace(Test(path, "", options).inputs, reads_parses=reads_parses)
         source = Source(
             path, inputs.through(data.inputs.extractor) if data.inputs.extractor else inputs
         )

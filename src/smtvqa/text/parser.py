@@ -1,4 +1,4 @@
-"""Dependency parses of English questions. spaCy is imported only once there is one to parse."""
+"""The words of English questions, and their parses. spaCy is imported only for the parses."""
 
 import asyncio
 import errno
@@ -31,6 +31,15 @@ if TYPE_CHECKING:
 QUESTIONS_PER_BLOCK = 2000
 FEWEST_BLOCKS_FOR_WORKERS = 5  # each worker spends seconds on importing spaCy
 _UNUSED_PIPES = ("attribute_ruler", "lemmatizer", "ner", "senter", "tagger")
+
+# Runs store this in place of a parser's name, so it has to change when the pattern does.
+SPLITTER = "words-1"
+_PIECE = re.compile(r"\w+?(?=n't\b)|n't\b|'(?:s|re|ve|ll|d|m)\b|\d+\.\d+|\w+|\S")
+
+
+def split_words(text: str) -> list[str]:
+    """For a model that reads no parse. Marks, "n't" and "'s" stand apart, and none has a space."""
+    return _PIECE.findall(text.lower().replace("\N{RIGHT SINGLE QUOTATION MARK}", "'"))
 
 
 def parse_in_blocks(questions: Sequence[str]) -> Iterator[list[Parse]]:
@@ -78,8 +87,10 @@ _CONDA_SHA256 = bytes.fromhex("27649bd0e680285e186c71d8e3e7ac393a6ead2b857b5fb45
 _FILES_DIGEST = "4f4616d60deb0aab1e30f9ca"  # of the model in that archive, by `_digest_of`
 
 
-def parser_identity() -> str:
-    """The name and version of the model that would parse here."""
+def parser_identity(reads_parses: bool = True) -> str:
+    """The name and version of what would cut questions into words here."""
+    if not reads_parses:
+        return SPLITTER
     folder = _chosen_or_installed()
     if folder is None:
         return f"{NAME}-{VERSION}"

@@ -99,7 +99,7 @@ def train(
         config = _config(preset, model, overrides, stored, parent)
 
         inputs = InputSpec.of(features, scenes, images, columns, skip_unusable)
-        inputs = replace(inputs, is_resumed=resume)
+        inputs = replace(inputs, is_resumed=resume, reads_parses=config.reads_parses)
         opened = source_for(Encoder(earlier), source, inputs) if earlier else Source(source, inputs)
         if stored:  # of a benchmark too
             split, val_split = split or stored.reading.split, val_split or stored.reading.val_split
