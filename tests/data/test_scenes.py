@@ -82,6 +82,7 @@ def test_words_counts_and_booleans_are_attributes_and_the_rest_is_named():
     assert [it.split(",")[0] for it in scene.caveats] == [
         "'mass'",
         "'x'",
+        "boxes that are ignored: they place objects only if each has one",
         "no positions in 3d_coords",
     ]
 
@@ -180,3 +181,29 @@ def test_a_further_attribute_is_learned_if_questions_mention_it(thing, question,
     scenes = [[thing | {"name": f"cup_{n}", "pattern": PATTERNS[n % 2]}] for n in range(60)]
     rows = [it | {"question": question, "answer": answer} for it in rows_about(*scenes)]
     assert Source(rows).split("all").learned_attributes.keys() == learned
+
+
+@pytest.mark.parametrize(
+    ("box", "size"),
+    [([0.25, 0, 0.75, 0.5], {}), ([50, 0, 150, 50], {"width": 200, "height": 100})],
+)
+def test_boxes_place_the_objects_of_a_flat_scene(box, size):
+    scene = to_scene({"objects": [{"kind": "tray", "container": True, "box": box}]} | size, "a")
+    regions = scene_regions(scene)
+    assert regions.boxes_N4.tolist() == [[0.25, 0, 0.75, 0.5]] and not scene.caveats
+    assert regions.positions_N2.tolist() == [[0, 0]]
+    assert regions.attributes == {"container": ("container",), "kind": ("tray",)}
+
+
+@pytest.mark.parametrize(
+    ("box", "cause"),
+    [
+        ([50, 0, 20, 50], "x1 < x2"),
+        ([0, 0, float("nan"), 50], "four numbers"),
+        ([0, 0, 50], "four numbers"),
+        ([0, 0, 50, 150], "leaves its picture of 200 by 100"),
+    ],
+)
+def test_a_malformed_box_is_named(box, cause):
+    with pytest.raises(InputError, match=f"object 0: .*{cause}"):
+        to_scene({"objects": [CUBE | {"box": box}], "width": 200, "height": 100}, "a")

@@ -17,6 +17,8 @@ Floats: TypeAlias = NDArray[np.floating[Any]]
 
 Attributes: TypeAlias = Mapping[str, Sequence[str]]  # the values of each, in the order of columns
 ABSENT = ""  # the value of an attribute that an object does not have
+# The attribute, and its value, of an object that holds those whose boxes lie within its own.
+CONTAINER = "container"
 
 ATTRIBUTES = {
     "size": ("small", "large"),
@@ -83,9 +85,10 @@ Program: TypeAlias = tuple[Step, ...]
 @dataclass(frozen=True, slots=True)
 class SceneObject:
     attributes: Mapping[str, str]
-    coords: Sequence[float]  # x, y, z in the world
-    pixel: Sequence[float]  # x from the left, y from the top, depth
+    coords: Sequence[float] = ()  # x, y, z in the world
+    pixel: Sequence[float] = ()  # x from the left, y from the top, depth
     rotation: float = 0.0
+    box: Sequence[float] = ()  # in place of those, in a flat scene: x1, y1, x2, y2 as shares
 
 
 @dataclass(frozen=True, slots=True)
@@ -97,6 +100,10 @@ class Scene:
     directions: Mapping[str, Sequence[float]]
     relationships: Mapping[str, Sequence[Sequence[int]]]
     caveats: Sequence[str] = ()  # what its reader had to guess or pass over
+
+    @property
+    def is_flat(self) -> bool:
+        return any(it.box for it in self.objects)
 
 
 class GraphObject(NamedTuple):

@@ -100,7 +100,7 @@ class SceneInput(Input):
             fill = partial(_import_scenes, scenes)
         else:
             self._digest, fill = file_digest(path), partial(self._import_file)
-        self._log, about = imported(f"scenes-{self._digest[:24]}-2", fill)
+        self._log, about = imported(f"scenes-{self._digest[:24]}-3", fill)
         self._version, self._keys = about.get("version"), about.get("keys", {})
         self._store = replace(self._log.store(), attributes=about.get("attributes"))
         for caveat, count in about.get("caveats", {}).items():

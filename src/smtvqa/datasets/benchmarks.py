@@ -9,6 +9,7 @@ from smtvqa.datasets.base import Benchmark
 from smtvqa.datasets.clevr import Clevr, Closure
 from smtvqa.datasets.gqa import Gqa
 from smtvqa.datasets.json_stream import head_of
+from smtvqa.datasets.nlvr import Nlvr
 from smtvqa.datasets.tables import is_binary
 from smtvqa.datasets.tables.questions import Table
 from smtvqa.datasets.vqa import Vqa
@@ -19,6 +20,7 @@ BENCHMARKS: dict[str, Benchmark] = {
     "closure": Closure(),
     "vqa": Vqa(),
     "gqa": Gqa(),
+    "nlvr": Nlvr(),
     "table": Table(),
 }
 TABLE = BENCHMARKS["table"]  # whatever is no other's

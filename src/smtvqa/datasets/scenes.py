@@ -4,9 +4,9 @@ import math
 import numbers
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +14,7 @@ import numpy as np
 
 from smtvqa.core.errors import InputError, first_few
 from smtvqa.core.schema import (
+    BOX_OVERHANG,
     IMAGE_HEIGHT,
     IMAGE_WIDTH,
     MOST_REGIONS,
@@ -30,6 +31,10 @@ LARGEST_COORDINATE = 10_000  # features are stored as float16
 _PLACE_OR_ID = re.compile(r"3d_coords|pixel_coords|rotation|(.*_)?(id|idx|index)", re.IGNORECASE)
 _MEASURE = re.compile(r"[xyzwh](_?(loc|pos|min|max|[012]))?|width|height|area", re.IGNORECASE)
 _NO_POSITIONS = "no positions in 3d_coords, so objects are spaced evenly by any relationships"
+_UNUSED_BOXES = (
+    "boxes that are ignored: they place objects only if each has one, in shares or with the "
+    "scene's 'width' and 'height', and the scene has no relationships"
+)
 _AXES = (("left", "right"), ("front", "behind"))
 
 
@@ -65,6 +70,10 @@ def to_scene(record: dict[str, Any], image: str) -> Scene:
     related = record.get("relationships") or record.get("relations") or {}
     caveats: set[str] = set()
     if all(it.get("3d_coords") is None for it in objects):
+        if not related and (size := _size_for_boxes(record)):
+            flat = _objects(objects, partial(_flat_object, size=size), caveats)
+            return Scene(image, flat, {}, {}, sorted(caveats))
+        caveats.update(_UNUSED_BOXES for it in objects if it.get("box") is not None)
         record = _with_positions_in_order(objects, related)
         caveats.update([_NO_POSITIONS] if objects else [])
     if not isinstance(directions := record.get("directions"), dict):
@@ -74,7 +83,7 @@ def to_scene(record: dict[str, Any], image: str) -> Scene:
         )
     return Scene(
         image,
-        [_object(it, place, caveats) for place, it in enumerate(record["objects"])],
+        _objects(record["objects"], _solid_object, caveats),
         {name: _direction(directions, name) for name in ("right", "behind")},
         related,
         sorted(caveats),
@@ -103,17 +112,69 @@ def _with_positions_in_order(objects: list[dict[str, Any]], related: Any) -> dic
     return {"objects": placed, "directions": {"right": [1, 0, 0], "behind": [0, 1, 0]}}
 
 
-def _object(record: dict[str, Any], place: int, caveats: set[str]) -> SceneObject:
-    try:
-        attributes = _attributes(record, caveats)
-        coords, pixel = _triple(record, "3d_coords"), _triple(record, "pixel_coords")
-        if pixel[2] <= 0:
-            raise InputError("the depth in 'pixel_coords' must be above 0")
-    except KeyError as error:
-        raise InputError(f"object {place}: {error} is missing") from error
-    except InputError as error:
-        raise InputError(f"object {place}: {error}") from error
+def _objects(
+    records: Sequence[dict[str, Any]],
+    convert: Callable[[dict[str, Any], dict[str, str]], SceneObject],
+    caveats: set[str],
+) -> list[SceneObject]:
+    objects = []
+    for place, record in enumerate(records):
+        try:
+            objects.append(convert(record, _attributes(record, caveats)))
+        except KeyError as error:
+            raise InputError(f"object {place}: {error} is missing") from error
+        except InputError as error:
+            raise InputError(f"object {place}: {error}") from error
+    return objects
+
+
+def _solid_object(record: dict[str, Any], attributes: dict[str, str]) -> SceneObject:
+    coords, pixel = _triple(record, "3d_coords"), _triple(record, "pixel_coords")
+    if pixel[2] <= 0:
+        raise InputError("the depth in 'pixel_coords' must be above 0")
     return SceneObject(attributes, coords, pixel, record.get("rotation", 0.0))
+
+
+def _flat_object(
+    record: dict[str, Any], attributes: dict[str, str], size: list[float]
+) -> SceneObject:
+    if not _is_box(box := record["box"]) or not (box[0] < box[2] and box[1] < box[3]):
+        raise InputError("'box' must be four numbers: x1, y1, x2, y2, with x1 < x2 and y1 < y2")
+    sides = size * 2
+    if not all(_is_within(it, side) for it, side in zip(box, sides, strict=True)):
+        raise InputError(f"the box {box} leaves its picture of {size[0]} by {size[1]}")
+    shares = np.divide(box, sides).clip(0, 1)
+    return SceneObject(attributes, box=tuple(shares.tolist()))
+
+
+def _size_for_boxes(scene: dict[str, Any]) -> list[float] | None:
+    """In the units of its boxes. None unless every object has one, and their units are known."""
+    boxes = [it.get("box") for it in scene["objects"]]
+    if not boxes or any(it is None for it in boxes):
+        return None
+    corners = [x for it in boxes if _is_box(it) for x in it or ()]
+    if corners and all(_is_within(it, 1) for it in corners):
+        return [1, 1]
+    return None if scene.get("width") is None and scene.get("height") is None else _size(scene)
+
+
+def _is_box(value: Any) -> bool:
+    return isinstance(value, list | tuple) and len(value) == 4 and all(map(_is_number, value))
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, numbers.Real) and not isinstance(value, bool) and -1e9 < value < 1e9
+
+
+def _is_within(coordinate: float, side: float) -> bool:
+    return -BOX_OVERHANG <= coordinate / side <= 1 + BOX_OVERHANG
+
+
+def _size(record: dict[str, Any]) -> list[float]:
+    size = [record["width"], record["height"]]
+    if not all(_is_number(side) and side > 0 for side in size):
+        raise InputError("'width' and 'height' must be numbers above 0")
+    return size
 
 
 def _attributes(record: Mapping[str, Any], caveats: set[str]) -> dict[str, str]:
@@ -130,7 +191,7 @@ def _attributes(record: Mapping[str, Any], caveats: set[str]) -> dict[str, str]:
             found[name] = name if value else f"not {name}"
         elif isinstance(value, numbers.Integral) and not _MEASURE.fullmatch(name):
             found[name] = str(value)
-        elif name != "box":  # `generate --images` writes that
+        elif name != "box":
             caveats.add(f"{name!r}, which is ignored: an attribute is a word, a count or a boolean")
     if not found:
         raise InputError("it has no attribute, such as a 'shape' or a 'color'")
@@ -182,9 +243,7 @@ def read_graphs(path: Path) -> Iterator[tuple[str, list[GraphObject]]]:
 
 
 def to_graph(record: dict[str, Any]) -> list[GraphObject]:
-    objects, size = record["objects"], [record["width"], record["height"]]
-    if not all(type(side) in (int, float) and side > 0 for side in size):
-        raise InputError("'width' and 'height' must be numbers above 0")
+    objects, size = record["objects"], _size(record)
     if not isinstance(objects, dict) or len(objects) > MOST_REGIONS:
         raise InputError(f"'objects' must be a JSON object with at most {MOST_REGIONS:,} members")
     graph = []

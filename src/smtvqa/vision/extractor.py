@@ -103,11 +103,15 @@ def scene_regions(scene: Scene) -> Regions:
     indicators_NV = np.frombuffer(b"".join(rows), bool).reshape(
         -1, sum(map(len, attributes.values()))
     )
-    coords_N3 = np.reshape([it.coords for it in scene.objects], (-1, 3))
-    axes_32 = np.transpose([scene.directions["right"], scene.directions["behind"]])
-    positions_N2 = coords_N3 @ axes_32 / _GROUND_HALF_WIDTH
+    if scene.is_flat:
+        boxes_N4 = np.array([it.box for it in scene.objects])
+        positions_N2 = Regions.in_boxes(boxes_N4, boxes_N4).positions_N2
+    else:
+        boxes_N4 = np.reshape([_estimated_box(it) for it in scene.objects], (-1, 4)).clip(0, 1)
+        coords_N3 = np.reshape([it.coords for it in scene.objects], (-1, 3))
+        axes_32 = np.transpose([scene.directions["right"], scene.directions["behind"]])
+        positions_N2 = coords_N3 @ axes_32 / _GROUND_HALF_WIDTH
     features_NF = np.hstack([indicators_NV, positions_N2])
-    boxes_N4 = np.reshape([_estimated_box(it) for it in scene.objects], (-1, 4)).clip(0, 1)
     return Regions(features_NF, boxes_N4, positions_N2, attributes=attributes)
 
 

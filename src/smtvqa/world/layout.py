@@ -9,10 +9,8 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from smtvqa.core.schema import Attributes
+from smtvqa.core.schema import CONTAINER, Attributes
 
-# The attribute, and its value, of an object that holds those whose boxes lie within its own.
-CONTAINER = "container"
 SIZE_RANKS = {"tiny": 0, "small": 1, "medium": 2, "big": 3, "large": 3, "huge": 4}
 NEAR = 0.65  # in the units of positions, where a picture is 2 wide
 MIDDLE = 0.3  # from the centre, along both axes

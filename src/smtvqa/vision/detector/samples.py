@@ -72,6 +72,8 @@ def clevr_labels(folder: Path, split: str = "train", first_number: int = 0) -> l
 
 def labels_of_scene(scene: Scene, picture: Path) -> LabelledImage:
     """CLEVR's scenes have no boxes, so each is traced through its own camera."""
+    if scene.is_flat:
+        raise InputError(f"{picture}: its scene has no '3d_coords'. Give the boxes in a COCO file.")
     for it in scene.objects:
         if it.attributes.get("size") not in ATTRIBUTES["size"] or (
             it.attributes.get("shape") not in ATTRIBUTES["shape"]
