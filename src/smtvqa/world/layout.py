@@ -17,6 +17,7 @@ MIDDLE = 0.3  # from the centre, along both axes
 CONTACT = 0.015  # the widest gap between boxes that touch, as a share of the picture
 HIDDEN_SHARE = 0.12  # of its box
 _LOG_AREA_A_RANK = 0.4
+_ROUNDING = 1e-3  # boxes are stored as float16, which must not part two that are level
 
 # For "the cubes left of the ball".
 RELATIONS = (
@@ -70,7 +71,7 @@ class Layout:
         x, y = self.positions_BN2.unbind(-1)
         left, top, right, bottom = self.boxes_BN4.unbind(-1)
         across, down = _overlap(left, right), _overlap(top, bottom)
-        is_behind, is_above = _excess(y) > 0, _excess(top + bottom) < 0
+        is_behind, is_above = _excess(y) > 0, _excess(top + bottom) < -_ROUNDING
         is_on = (across > 0) & ((top[:, :, None] - bottom[:, None]).abs() <= CONTACT)
         covered = across.clamp(min=0) * down.clamp(min=0) / self._areas_BN[:, None]
         is_hidden = is_behind & (covered > HIDDEN_SHARE)
