@@ -21,6 +21,7 @@ from smtvqa.core.progress import say
 from smtvqa.core.schema import (
     ABSENT,
     ATTRIBUTES,
+    CONTAINER,
     Attributes,
     Example,
     Ints,
@@ -239,7 +240,8 @@ class Split:
         said = _stems(*self.parses.word_list, *answers) - _stems(_CLEVR_WORDS)
 
         def is_learned(name: str) -> bool:
-            if not (name not in ATTRIBUTES if is_clevrs else len(used[name]) > most):
+            is_doubtful = name not in ATTRIBUTES if is_clevrs else len(used[name]) > most
+            if name == CONTAINER or not is_doubtful:
                 return True
             values = {it.lower() for it in used[name] if not it.isdecimal()}
             codes = {it for it in values if re.search(r"\d", it)}  # cup_7 is not the word "cup"
