@@ -107,3 +107,11 @@ def test_a_malformed_line_is_named(tmp_path, change, cause):
     path = write(tmp_path, "dev", [record("1-0"), record("1-1") | change])
     with pytest.raises(InputError, match=f"line 2: .*{cause}"):
         Source(path).split("all")
+
+
+def test_always_true_on_the_published_dev_split(real_data, tmp_path):
+    (answers := tmp_path / "answers.txt").write_text("true\n" * 989)
+    scores = smtvqa.score(answers, real_data / "nlvr" / "dev" / "dev.json")
+    assert round(scores.accuracy, 1) == 55.3
+    assert round(scores.measures["consistency"], 1) == 6.4
+    assert scores.breakdowns["sentences"]["not in train"].total == 542

@@ -93,6 +93,7 @@ class Benchmark(ABC):
     is_scored_by_id = False  # then a repeated id is an error
     takes_other_ids = False  # whether its scorer passes over answers to other questions
     where_answers_are = where_regions_are = ""  # advice, for when none are found
+    wording: Mapping[str, Any] = {}  # how its questions talk: the fields of the grammar's `Wording`
 
     # Its layout.
 
