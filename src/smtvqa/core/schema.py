@@ -55,6 +55,9 @@ NOT_ONE_PICTURE = {
     SEVERAL_PICTURES: "it has several pictures, and a question can be about only one",
 }
 
+# The answers to questions that have none. A model learns them like any other.
+NOTHING_FITS, SEVERAL_FIT, NOT_UNDERSTOOD = "(nothing fits)", "(several fit)", "(not understood)"
+
 # Starts `info.version` in generated files, whose image names are also those of the real CLEVR.
 GENERATED_VERSION = "smtvqa-"
 WORLD_MARK = "smtvqa-world"  # the key under which a rendered PNG holds that version

@@ -1,0 +1,196 @@
+"""Asks questions about many pictures, and keeps their answers from being guessable."""
+
+from collections import Counter
+from collections.abc import Collection, Hashable, Iterator, Sequence
+from itertools import accumulate
+from random import Random
+from typing import NamedTuple
+
+from smtvqa.core.errors import InputError
+from smtvqa.core.schema import (
+    NOT_UNDERSTOOD,
+    NOTHING_FITS,
+    SEVERAL_FIT,
+    Attributes,
+    Regions,
+    answer_text,
+)
+from smtvqa.world.english.drawing import Drawer
+from smtvqa.world.english.kinds import KINDS, Kind, Question
+from smtvqa.world.english.meanings import IllPosed, Reference, Things, Unfit
+from smtvqa.world.english.noise import spoiled, written
+from smtvqa.world.english.picture import Picture, pictures_of
+from smtvqa.world.english.speech import Speaker, Unsayable
+from smtvqa.world.english.wording import Lexicon, Wording
+from smtvqa.world.layout import CONTAINER
+
+REFUSAL_SHARES = {NOTHING_FITS: 0.05, SEVERAL_FIT: 0.04, NOT_UNDERSTOOD: 0.02}
+COUNT_SHARES = {0: 0.12, 1: 0.3}  # at most, since random descriptions fit few objects
+_PAIRS_A_BATCH, _MOST_PICTURES_A_BATCH = 1 << 16, 256
+_TRIES_A_KIND, _PICTURES_A_REFUSAL = 40, 12
+_MOST_FAILED_KINDS = 3000  # in a row
+
+
+class Asked(NamedTuple):
+    picture: int  # its place among the regions
+    question: str
+    answer: str
+    kind: str
+    compositions: frozenset[str]  # pairs of operators, as "outer(inner)"
+
+
+def ask_about(
+    regions: Sequence[Regions],
+    attributes: Attributes,
+    count: int,
+    seed: int,
+    *,
+    wording: Wording | None = None,
+    refusals: bool = False,
+    typos: float = 0.0,
+    hold_out: Collection[str] = (),
+    only: Collection[str] = (),
+) -> Iterator[Asked]:
+    """`count` questions, spread over the pictures and roughly in their order.
+
+    The regions' leading features are the chances of the values of `attributes`. With `refusals`,
+    some questions have no answer but the reason why. `typos` is the share of questions with one.
+    No question has a composition in `hold_out`, and each has one in `only` if that is given.
+    """
+    asker = _Asker(attributes, Random(seed), wording, refusals, typos, set(hold_out), set(only))
+    places = [n for n, it in enumerate(regions) if len(it.boxes_N4)]
+    if count > 0 and not (places and asker.drawer.values):
+        raise InputError("there is nothing to ask about: no picture has an object with a label")
+    if count < len(places):
+        places = sorted(
+            asker.rng.sample(places, min(len(places), max(count, _MOST_PICTURES_A_BATCH)))
+        )
+    most = max((len(regions[it].boxes_N4) for it in places), default=1)
+    batches = -(-len(places) // max(1, min(_PAIRS_A_BATCH // most**2, _MOST_PICTURES_A_BATCH)))
+    for n in range(batches):
+        batch = places[len(places) * n // batches : len(places) * (n + 1) // batches]
+        pictures = pictures_of([regions[it] for it in batch], attributes)
+        for _ in range(count * n // batches, count * (n + 1) // batches):
+            asked = asker.ask(pictures)
+            yield asked._replace(picture=batch[asked.picture])
+
+
+class _Asker:
+    def __init__(
+        self,
+        attributes: Attributes,
+        rng: Random,
+        wording: Wording | None,
+        refusals: bool,
+        typos: float,
+        hold_out: set[str],
+        only: set[str],
+    ) -> None:
+        self.rng, self.typos, self.hold_out, self.only = rng, typos, hold_out, only
+        self.drawer = Drawer(attributes, rng)
+        self.speaker = Speaker(Lexicon(attributes, wording), rng)
+        self.kinds = KINDS
+        self.weights = list(accumulate(_weight(it, CONTAINER in attributes) for it in self.kinds))
+        shares = REFUSAL_SHARES if refusals else {}
+        self.outcomes = ["", *shares]
+        self.outcome_weights = list(accumulate([1 - sum(shares.values()), *shares.values()]))
+        self.excess_of_yes: Counter[Hashable] = Counter()
+        self.counts: Counter[Hashable] = Counter()
+        self.turn = 0
+
+    def ask(self, pictures: Sequence[Picture]) -> Asked:
+        refusal = self.rng.choices(self.outcomes, cum_weights=self.outcome_weights)[0]
+        for failures in range(_MOST_FAILED_KINDS):
+            kind = self.rng.choices(self.kinds, cum_weights=self.weights)[0]
+            # A few small pictures may allow no such refusal.
+            refusal = refusal if failures < _MOST_FAILED_KINDS // 30 else ""
+            for _ in range(2 if refusal or self.only else _TRIES_A_KIND):
+                self.turn += 1
+                try:
+                    return self._asked(kind, pictures, self.turn % len(pictures), refusal)
+                except (IllPosed, Unsayable):
+                    continue
+        wanted = f" with {' or '.join(sorted(self.only))}" if self.only else ""
+        raise InputError(f"these scenes allow no question{wanted}")
+
+    def _asked(self, kind: Kind, pictures: Sequence[Picture], place: int, refusal: str) -> Asked:
+        self.drawer.picture = pictures[place]
+        question = kind.draw(self.drawer)
+        answer = question.answer(pictures[place])
+        compositions: set[str] = set()
+        operators = question.operators(compositions)
+        if self.hold_out & compositions or (self.only and not self.only & compositions):
+            raise IllPosed
+        if refusal in (NOTHING_FITS, SEVERAL_FIT):
+            place = self._unfit_place(question, pictures, refusal)
+        elif isinstance(answer, bool) and not refusal:
+            self._balance(question, frozenset(operators), answer, pictures[place])
+        elif isinstance(answer, int) and question.name == "count":
+            self._spread(kind.name, len(operators) > 1, answer)
+
+        self.speaker.picture = pictures[place]
+        text = self.speaker.say(question.phrase, question.is_plural, question.slots)
+        if refusal != NOT_UNDERSTOOD:
+            text = self.speaker.say("framed", False, {"Q": text})
+        elif self.rng.random() < 0.5:
+            text = spoiled(text, self.rng)
+        else:
+            self.speaker.picture = self.drawer.picture
+            slots = {"A": self.drawer.one(0, plain=0.9), "B": self.drawer.plain(1)}
+            text = self.speaker.say("unanswerable", False, slots)
+        text = written(text, self.rng, self.typos)
+        return Asked(
+            place, text, refusal or answer_text(answer), kind.name, frozenset(compositions)
+        )
+
+    def _unfit_place(self, question: Question, pictures: Sequence[Picture], refusal: str) -> int:
+        """Another picture, for which just one description fails. So the words give nothing away."""
+        references = [it for it in question.walk() if isinstance(it, Reference)]
+        for _ in range(_PICTURES_A_REFUSAL * bool(references)):
+            place, faults = self.rng.randrange(len(pictures)), set()
+            for reference in references:
+                try:
+                    reference.members(pictures[place])
+                except Unfit as unfit:
+                    faults.add((id(unfit.reference), unfit.answer))
+                except IllPosed:
+                    faults.add((0, ""))
+            if len(faults) == 1 and faults.pop()[1] == refusal:
+                return place
+        raise IllPosed
+
+    def _balance(
+        self, question: Question, operators: frozenset[str], is_yes: bool, picture: Picture
+    ) -> None:
+        """Yes and no are kept level for each phrase, and for each build of question in it."""
+        build: list[Hashable] = [question.phrase, operators]
+        for part in question.slots.values():
+            if isinstance(part, Reference):
+                build.append(part.is_plural and part.members(picture).bit_count() == 2)
+                build.append(part.is_plural and not part.things.parts)
+            elif isinstance(part, Things):
+                build += [
+                    (getattr(it, "attribute", None) or it.phrases) for it in part.conditions[-1:]
+                ]
+                build.append(len(part.conditions))
+            elif isinstance(part, Hashable):
+                build.append(part)
+        step = 1 if is_yes else -1
+        slacks = {question.phrase: 6, (question.phrase, operators): 4, tuple(build): 2}
+        if any(self.excess_of_yes[key] * step >= slack for key, slack in slacks.items()):
+            raise IllPosed
+        for key in slacks:
+            self.excess_of_yes[key] += step
+
+    def _spread(self, kind: str, has_operators: bool, answer: int) -> None:
+        key = kind, has_operators
+        if self.counts[key, answer] > COUNT_SHARES.get(answer, 1) * self.counts[key] + 2:
+            raise IllPosed
+        self.counts[key, answer] += 1
+        self.counts[key] += 1
+
+
+def _weight(kind: Kind, has_containers: bool) -> float:
+    if has_containers and kind.weight_with_containers is not None:
+        return kind.weight_with_containers
+    return kind.weight

@@ -1,0 +1,88 @@
+"""Writes a question down as people do, and spoils one so that it cannot be understood."""
+
+import re
+from random import Random
+from string import ascii_lowercase
+
+_LOOSE_MARK = re.compile(r" ([,;:?.]|'s\b)")
+_A_BEFORE_VOWEL = re.compile(r"\b([Aa]) (?=[aeio]|u(?!ni|s))")
+_CONTRACTIONS = {"is not": "isn't", "are not": "aren't", "does not": "doesn't", "do not": "don't"}
+_RARE_CONTRACTIONS = {
+    "what is": "what's",
+    "that is": "that's",
+    "where is": "where's",
+    "there is": "there's",
+}
+_SLIPS = {
+    "are there": "is there",
+    " are ": " is ",
+    " is ": " are ",
+    " than ": " then ",
+    "in front": "infront",
+    " the ": " ",
+    " a ": " ",
+}
+_BRITISH = {"color": "colour", "center": "centre", "gray": "grey"}
+_KEYBOARD = "qwertyuiop asdfghjkl zxcvbnm"
+_SHORTEST_TYPO = 4
+
+
+def written(text: str, rng: Random, typos: float = 0.0) -> str:
+    """`typos` is the share of questions that have one."""
+    random = rng.random
+    text = " ".join(text.split())
+    if " not " in text and random() < 0.3:
+        text = _replaced(text, _CONTRACTIONS)
+    draw = random()
+    if draw < 0.06:
+        text = _replaced(text, _RARE_CONTRACTIONS)
+    elif draw < 0.14:
+        right, slip = rng.choice(list(_SLIPS.items()))
+        text = text.replace(right, slip, 1)
+    elif draw < 0.17:
+        text = _replaced(text, _BRITISH)
+    text = _A_BEFORE_VOWEL.sub(r"\1n ", _LOOSE_MARK.sub(r"\1", text))
+    if random() < 0.1:
+        text = text.rstrip("?.").replace("'", "" if random() < 0.3 else "'")
+    if typos and random() < typos:
+        text = _with_typo(text, rng)
+    draw = random()
+    return text.upper() if draw < 0.005 else text if draw < 0.2 else text[0].upper() + text[1:]
+
+
+def spoiled(text: str, rng: Random) -> str:
+    """Its words in no order, or only its start, up to a word on which no question ends."""
+    words = re.findall(r"[\w'-]+", text.lower())
+    ends = [
+        n for n, it in enumerate(words[:-1], 1) if it in ("the", "a", "than", "and", "or", "many")
+    ]
+    if ends and rng.random() < 0.5:
+        return " ".join(words[: rng.choice(ends)]) + "?"
+    salad = rng.sample(words * 2, max(len(words), 6) if len(words) > 2 else len(words))
+    return " ".join(salad) + "?"
+
+
+def _replaced(text: str, replacements: dict[str, str]) -> str:
+    for old, new in replacements.items():
+        text = text.replace(old, new)
+    return text
+
+
+def _with_typo(text: str, rng: Random) -> str:
+    words = list(re.finditer(rf"[a-z]{{{_SHORTEST_TYPO},}}", text))
+    if not words:
+        return text
+    word = rng.choice(words)
+    n = rng.randrange(word.start() + 1, word.end() - 1)
+    key = _KEYBOARD.index(text[n])
+    neighbours = [
+        it for it in _KEYBOARD[max(key - 1, 0) : key + 2] if it in ascii_lowercase and it != text[n]
+    ]
+    letter, following = text[n], text[n + 1]
+    slips = [
+        following,
+        letter * 2 + following,
+        following + letter,
+        rng.choice(neighbours) + following,
+    ]
+    return text[:n] + rng.choice(slips) + text[n + 2 :]
