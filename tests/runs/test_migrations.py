@@ -50,9 +50,9 @@ def validated(monkeypatch):
     """The validation pictures of each training."""
     found, start = [], Trainer.__init__
 
-    def note(trainer, run, train, val):
+    def note(trainer, run, train, val, *more):
         found.append(val.column("image"))
-        start(trainer, run, train, val)
+        start(trainer, run, train, val, *more)
 
     monkeypatch.setattr(Trainer, "__init__", note)
     return found

@@ -75,6 +75,7 @@ def test_the_mains_refusal_stops_the_others(found):
 
 def test_torchrun_saves_on_sigterm_and_resumes_to_a_run_that_loads_alone(world, tmp_path):
     settings = QUICK | {"dropout": 0.2, "validations": 10, "workers": 1}
+    settings |= {"generated_questions": 100, "generated_share": 0.5}
     command = [*TORCHRUN, "-m", "smtvqa", "train", world, "--preset=smt-tiny", "--steps=50"]
     command += [f"--set={name}={value}" for name, value in settings.items()]
     options = {"text": True, "capture_output": True, "check": True, "timeout": 600}

@@ -119,6 +119,8 @@ class Sampler:
     """Which questions each training step sees. A function of the seed and the step, so it resumes.
 
     `curriculum` lists stages: until this share of steps, that share of shortest questions.
+    The last `generated` questions make up `generated_share` of those drawn. They and the real ones
+    each go through the curriculum by their own lengths.
     """
 
     def __init__(
@@ -130,34 +132,57 @@ class Sampler:
         seed: int,
         curriculum: Sequence[Sequence[float]] = (),
         sort_window: int = 1,
+        generated: int = 0,
+        generated_share: float = 0.0,
     ) -> None:
         self._data, self._seed = data, seed
         self._batch_size, self._sort_window = batch_size, sort_window
         self._stage_starts = [0, *(round(until * steps) for until, _ in curriculum)]
-        lengths = np.sort(data.phrase_counts)
-        sizes = [max(math.ceil(share * len(data)), batch_size) for _, share in curriculum]
-        self._longest = [lengths[min(size, len(data)) - 1] for size in [*sizes, len(data)]]
-        self._pool_sizes = np.searchsorted(lengths, self._longest, side="right")
+        self._generated_share = generated_share
+        groups = np.split(np.arange(len(data)), [len(data) - generated] if generated else [])
+        self._pools = [
+            [self._shortest(rows, share) for rows in groups] for _, share in [*curriculum, (1, 1)]
+        ]
         self._current: tuple[int, int] | None = None
         self._batches: list[Ints] = []
 
     def rows(self, step: int) -> Ints:
         stage = int(np.searchsorted(self._stage_starts, step, side="right")) - 1
-        per_epoch = math.ceil(self._pool_sizes[stage] / self._batch_size)
-        epoch, place = divmod(step - self._stage_starts[stage], per_epoch)
+        epoch, place = divmod(step - self._stage_starts[stage], self._steps_an_epoch(stage))
         if self._current != (stage, epoch):
             self._current, self._batches = (stage, epoch), self._epoch(stage, epoch)
         return self._batches[place]
 
+    def _shortest(self, rows: Ints, share: float) -> Ints:
+        lengths = self._data.phrase_counts[rows]
+        size = min(max(math.ceil(share * len(rows)), self._batch_size), len(rows))
+        return rows[lengths <= np.sort(lengths)[size - 1]]
+
+    def _steps_an_epoch(self, stage: int) -> int:
+        return math.ceil(sum(map(len, self._pools[stage])) / self._batch_size)
+
     def _epoch(self, stage: int, epoch: int) -> list[Ints]:
         rng = np.random.default_rng([self._seed, stage, epoch])
-        pool = rng.permutation(np.flatnonzero(self._data.phrase_counts <= self._longest[stage]))
+        real, *generated = self._pools[stage]
+        pool = rng.permutation(self._mixture(stage, epoch) if generated else real)
         batches = [
             batch
             for window in _cut(pool, self._batch_size * self._sort_window)
             for batch in _cut(self._data.by_size(window), self._batch_size)
         ]
         return [batches[i] for i in rng.permutation(len(batches))]
+
+    def _mixture(self, stage: int, epoch: int) -> Ints:
+        """Each kind goes round at its own pace, from where the last epoch left it."""
+        rng = np.random.default_rng([self._seed, stage])
+        total = self._steps_an_epoch(stage) * self._batch_size
+        counts = total - (generated := round(self._generated_share * total)), generated
+        return np.concatenate(
+            [
+                rng.permutation(rows)[(epoch * count + np.arange(count)) % len(rows)]
+                for rows, count in zip(self._pools[stage], counts, strict=True)
+            ]
+        )
 
 
 def _cut(rows: Ints, size: int) -> list[Ints]:

@@ -161,6 +161,21 @@ class Split:
             questions=beside(bare, parse_columns(bare, reads_parses)),
         )
 
+    def asking(self, id: str, pictures_Q: Ints, questions: Sequence[str]) -> Self:
+        """Other questions, without answers. `pictures_Q` has places in `pictures`."""
+        used, first_rows = np.unique(self.image_rows, return_index=True)
+        rows_Q = first_rows[np.searchsorted(used, self.pictures)][pictures_Q]
+        table = self.questions.select(["image", "image_row", PICTURE_KEY]).take(rows_Q)
+        table = table.append_column("question", pa.array(questions, pa.string()))
+        table = table.append_column("id", pa.repeat(id, len(table)))
+        parses = parse_columns(table, self.provenance.parser != SPLITTER)
+        return replace(self, questions=beside(table, parses), left_out=None)
+
+    def followed_by(self, other: Self) -> Self:
+        """`other` is from `asking`. Its rows are blank in the columns that it lacks."""
+        both = pa.concat_tables([self.questions, other.questions], promote_options="default")
+        return replace(self, questions=both, left_out=None)
+
     def words_among(self, wanted: Collection[str]) -> list[list[str]]:
         """For each question, those of its words."""
         found: list[list[str]] = [[] for _ in range(len(self))]

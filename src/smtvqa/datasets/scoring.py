@@ -40,6 +40,13 @@ class SoftTargets:
         marks_QK[is_filled_QK] = [mark for it in lists for _, mark in it]
         return cls(answers_QK, marks_QK)
 
+    def followed_by(self, other: Self) -> Self:
+        width = max(it.marks_QK.shape[1] for it in (self, other))
+        pads = [(it, ((0, 0), (0, width - it.marks_QK.shape[1]))) for it in (self, other)]
+        answers_QK = [np.pad(it.answers_QK, pad, constant_values=NO_ANSWER) for it, pad in pads]
+        marks_QK = [np.pad(it.marks_QK, pad) for it, pad in pads]
+        return type(self)(np.concatenate(answers_QK), np.concatenate(marks_QK))
+
     def earned(self, given_Q: Ints) -> Floats:
         return (self.marks_QK * (self.answers_QK == given_Q[:, None])).sum(axis=1, dtype=float)
 

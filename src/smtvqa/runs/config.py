@@ -39,9 +39,13 @@ class TrainSettings(Settings):
     adam_beta2: float = setting(0.999, most=0.99999)
     weight_decay: float = setting(0.0)
     clip_norm: float = setting(0.0)  # 0 leaves gradients as they are
+    anchor: float = setting(0.0)  # how firmly fine-tuning holds the weights that it inherits
     feature_dropout: float = setting(0.0, most=0.9)  # of generic features
     curriculum: tuple[tuple[float, float], ...] = ()
     sort_window: int = setting(1, least=1)  # batches that are drawn together and sorted by size
+    generated_questions: int = setting(0, most=10_000_000)  # about the training pictures
+    generated_share: float = setting(0.0, most=1)  # of the questions that are drawn
+    hold_out: tuple[str, ...] = ()  # compositions that no generated question has
     most_tokens: int = setting(8000, least=256, most=1_000_000)
     most_answers: int = setting(3129, least=1, most=1_000_000)  # the usual number for VQA v2
     embeddings: str = ""  # with these, a word that training never had is read as its nearest
@@ -71,6 +75,17 @@ class TrainSettings(Settings):
                     "within (0, 1], in rising order of steps, such as [[0.1, 0.2], [0.3, 0.5]]"
                 )
             reached = stage[0]
+        if not all(isinstance(it, str) for it in self.hold_out):
+            raise InputError('the setting hold_out must list compositions, each "outer(inner)"')
+
+    @property
+    def generates(self) -> bool:
+        return bool(self.generated_questions and self.generated_share)
+
+    def unused(self) -> dict[str, str]:
+        names = ("generated_questions", "generated_share", "hold_out")
+        zero = [it for it in names[:2] if not getattr(self, it)]
+        return {it: f"{zero[0]} is 0" for it in names if zero and getattr(self, it)}
 
     def total_steps(self, questions: int) -> int:
         return self.steps or math.ceil(self.epochs * math.ceil(questions / self.batch_size))
@@ -190,7 +205,7 @@ class RunConfig:
             config = self.with_values(_over(self.values, overrides))
         except InputError as error:
             raise InputError(f"{self.preset}: {error}") from error
-        for name, reason in config.model.unused().items():
+        for name, reason in (config.model.unused() | config.training.unused()).items():
             if name in overrides:
                 raise InputError(f"the setting {name} would have no effect, because {reason}")
         return config

@@ -34,6 +34,10 @@ def require_needs(config: RunConfig, split: Split, to_train: bool) -> None:
         )
     if Need.LABELS in config.needs and to_train:  # later, the check of the extractor covers it
         require_labels(config.preset, split)
+    if config.training.generates and to_train:
+        require_labels("the setting generated_questions", split)
+        if reads_programs(config, to_train):
+            raise Lacking(f"{config.preset} needs programs, and generated questions have none")
     if not reads_programs(config, to_train):
         return
     if lacking := questions.filter(questions["program"].is_null())["id"].to_pylist():

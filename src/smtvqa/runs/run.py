@@ -49,6 +49,7 @@ class Run:
     started_from: Mapping[str, str] | None = None  # the name and the digest of a run's weights
     reading: Reading = field(default_factory=Reading)
     format: int = RUN_FORMAT  # of its files. What was read from them is migrated
+    generated: Mapping[str, Any] | None = None  # the number and the fingerprint of such questions
 
     def save(self, folder: Path) -> None:
         self.vocabulary.save(folder)
@@ -58,6 +59,7 @@ class Run:
             "parser": self.parser,
             "extractor": self.extractor,
             "data": self.data,
+            "generated": self.generated,
             "reading": asdict(self.reading),
             "started_from": self.started_from,
             "made_with": {"smtvqa": _own_version(), "torch": torch.__version__},
@@ -89,7 +91,9 @@ class Run:
         except (AttributeError, KeyError, TypeError) as error:
             raise InputError(f"{path} is damaged ({error!r})") from error
         vocabulary = Vocabulary.load(folder, partial(migrated_vocabulary, about["format"]))
-        return cls(folder, config, vocabulary, *identity, reading, about["format"])
+        return cls(
+            folder, config, vocabulary, *identity, reading, about["format"], about.get("generated")
+        )
 
     @classmethod
     def named(cls, name: str | PathLike[str], model: type[Model] | None = None) -> Self:

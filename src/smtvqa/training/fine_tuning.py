@@ -15,10 +15,13 @@ from smtvqa.runs.config import OF_THE_MACHINE, RunConfig, TrainSettings
 from smtvqa.runs.run import Run
 from smtvqa.text.neighbours import Neighbours
 
+USUAL_ANCHOR = 4.0
+FEWEST_TO_CHOOSE_BY = 100  # validation questions. With fewer, the last checkpoint is the best
+
 
 def config_from(parent: Run, overrides: Mapping[str, Any]) -> RunConfig:
     preset = parent.config.origin
-    usual = {"seed": 0, "curriculum": (), "choose_after": 0.0}
+    usual = {"seed": 0, "curriculum": (), "choose_after": 0.0, "anchor": USUAL_ANCHOR}
     usual |= {it: preset.settings.get(it, getattr(TrainSettings, it)) for it in OF_THE_MACHINE}
     config = parent.config.overridden(usual | preset.fine_tuning).overridden(overrides)
     sizes, now, before = parent.vocabulary.sizes, config.values, parent.config.values
@@ -30,8 +33,11 @@ def config_from(parent: Run, overrides: Mapping[str, Any]) -> RunConfig:
 
 
 @torch.no_grad()
-def inherit_weights(model: Model, run: Run, parent: Run) -> None:
-    """Each old token, tag and answer keeps its rows. A new one's stay fresh, or copy a donor's."""
+def inherit_weights(model: Model, run: Run, parent: Run) -> dict[str, Tensor]:
+    """Each old token, tag and answer keeps its rows. A new one's stay fresh, or copy a donor's.
+
+    Returns the weights for an anchor: with NaN in the rows of new words, tags and answers.
+    """
     old, new, weights = parent.vocabulary.sizes, run.vocabulary.sizes, model.state_dict()
     donors = {
         "tokens": _token_donors(run, parent),
@@ -40,15 +46,27 @@ def inherit_weights(model: Model, run: Run, parent: Run) -> None:
     }
     # An axis follows a size if it grows when that size does.
     grown = {name: _shapes(run.config, _one_more(old, name)) for name in donors}
+    fresh = {name: list(range(getattr(old, name), getattr(new, name))) for name in donors}
+    fresh["tokens"] = list(_tokens_of_words(run) - _tokens_of_words(parent))
+    starts = {}
     for key, before in load_model(parent).state_dict().items():
+        is_fresh = torch.zeros_like(weights[key], dtype=torch.bool)
         pairs = [torch.arange(length).expand(2, -1) for length in before.shape]
         for name, shapes in grown.items():
             for axis, length in enumerate(before.shape):
                 if shapes[key][axis] != length:
                     size = getattr(old, name)
                     pairs[axis] = _row_pairs(size, length, getattr(new, name) - size, donors[name])
+                    is_fresh.movedim(axis, 0)[fresh[name]] = True
         new_places, old_places = (_grid([it[side] for it in pairs]) for side in (0, 1))
         weights[key][new_places] = before[old_places].to(weights[key].device)
+        starts[key] = torch.where(is_fresh, torch.nan, weights[key])
+    return starts
+
+
+def _tokens_of_words(run: Run) -> set[int]:
+    """The others are only pieces, on which no training has had an effect."""
+    return set().union(*run.vocabulary.tokenizer.encode(list(run.vocabulary.roles)))
 
 
 def _row_pairs(size: int, length: int, added: int, donors: Mapping[int, int]) -> Tensor:

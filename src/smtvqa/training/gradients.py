@@ -134,10 +134,17 @@ _WORK_TO_COMPILE = 1e12
 
 
 class Passes:
-    def __init__(self, gradients: Gradients, data: EncodedSplit, config: RunConfig) -> None:
+    def __init__(
+        self,
+        gradients: Gradients,
+        data: EncodedSplit,
+        config: RunConfig,
+        generated: int,  # the number of such questions, which come last
+    ) -> None:
         self._gradients, self._data = gradients, data
         model, settings = gradients.model, config.training
-        self._total_steps, self._workers = settings.total_steps(len(data)), settings.workers
+        self._total_steps = settings.total_steps(len(data) - generated)
+        self._workers = settings.workers
         self._sampler = Sampler(
             data,
             steps=self._total_steps,
@@ -145,6 +152,8 @@ class Passes:
             seed=settings.seed,
             curriculum=settings.curriculum,
             sort_window=settings.sort_window,
+            generated=generated,
+            generated_share=settings.generated_share,
         )
         self._batches: Generator[list[Part], None, None] | None = None
 

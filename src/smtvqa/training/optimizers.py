@@ -8,14 +8,18 @@ from torch import Tensor, nn
 
 from smtvqa.core.muon import Muon
 from smtvqa.runs.config import TrainSettings
+from smtvqa.training.anchor import Anchor
 
+_ANCHOR = "anchor/"
 _STATE = {"adam": ("exp_avg", "exp_avg_sq"), "muon": ("momentum",)}
 
 
 class Optimizers:
     """Adam for all weights, or Muon for the matrices of linear layers and Adam for the rest."""
 
-    def __init__(self, model: nn.Module, settings: TrainSettings) -> None:
+    def __init__(self, model: nn.Module, settings: TrainSettings, questions: int = 1) -> None:
+        # Like a prior, the anchor counts for less with more questions.
+        self.anchor = Anchor(model, settings.anchor / questions, settings.total_steps(questions))
         matrices = _matrices(model) if settings.optimizer == "muon" else []
         taken = set(matrices)
         self._parts: dict[str, torch.optim.Optimizer] = {
@@ -29,10 +33,11 @@ class Optimizers:
         if matrices:
             self._parts["muon"] = Muon(matrices, settings.weight_decay)
 
-    def step(self, learning_rate: float) -> None:
-        for part in self._parts.values():
-            part.param_groups[0]["lr"] = learning_rate
-            part.step()
+    def step(self, learning_rate: float, answer_loss: float = 0.0) -> None:
+        with self.anchor.holding(answer_loss):
+            for part in self._parts.values():
+                part.param_groups[0]["lr"] = learning_rate
+                part.step()
 
     def tensors(self) -> dict[str, Tensor]:
         return {
@@ -40,13 +45,15 @@ class Optimizers:
             for kind, part in self._parts.items()
             for number, state in part.state_dict()["state"].items()
             for name, tensor in state.items()
-        }
+        } | {_ANCHOR + name: it for name, it in self.anchor.tensors().items()}
 
     def restore(self, tensors: Mapping[str, Tensor]) -> None:
         states: dict[str, dict[int, dict[str, Tensor]]] = defaultdict(lambda: defaultdict(dict))
-        for key, tensor in tensors.items():
+        anchored = {key: it for key, it in tensors.items() if key.startswith(_ANCHOR)}
+        self.anchor.restore({key.removeprefix(_ANCHOR): it for key, it in anchored.items()})
+        for key in sorted(tensors.keys() - anchored.keys()):
             kind, number, name = key.split("/")
-            states[kind][int(number)][name] = tensor
+            states[kind][int(number)][name] = tensors[key]
         for kind, part in self._parts.items():
             weights = part.param_groups[0]["params"]
             for place, state in states[kind].items():

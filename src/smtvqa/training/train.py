@@ -38,10 +38,11 @@ from smtvqa.runs.checkpoints import require_weights_for_its_size
 from smtvqa.runs.compatibility import held_back_by, source_for
 from smtvqa.runs.config import RunConfig
 from smtvqa.runs.encoder import Encoder
-from smtvqa.runs.requirements import require_parser
+from smtvqa.runs.requirements import require_needs, require_parser
 from smtvqa.runs.run import CHECKPOINTS, Run, sole_writer
 from smtvqa.text.neighbours import Neighbours, named_by_user
-from smtvqa.training.fine_tuning import config_from, inherit_weights
+from smtvqa.training.fine_tuning import FEWEST_TO_CHOOSE_BY, config_from, inherit_weights
+from smtvqa.training.generated import generated_for
 from smtvqa.training.trainer import Metrics, Trainer, Watch, deferred_interrupts
 from smtvqa.vision.extractor import DETECTOR_FILE, DIGEST_LETTERS, is_generic
 
@@ -111,6 +112,8 @@ def train(
         raise InputError("the setting feature_dropout would have no effect on named attributes")
     if not earlier:
         config = _for_few_pictures(config, train_data).overridden(overrides)
+    elif not stored and len(val_data) < FEWEST_TO_CHOOSE_BY:
+        config = config.overridden({"choose_after": 1.0, **overrides})
     data = {"train": _identity(train_data), "val": _identity(val_data)}
     if stored:
         require_parser(stored, train_data.provenance.parser)
@@ -120,12 +123,13 @@ def train(
         if stored
         else replace(_new_run(out, config, train_data, data, parent), reading=opened.reading)
     )
+    run, generated = _with_generated(run, train_data, is_resumed=bool(stored))
 
     own_gpu = [torch.cuda.current_device()] if torch.cuda.is_available() else []
     with torch.random.fork_rng(own_gpu):  # the seed is the run's, not the caller's
-        trainer = Trainer(run, train_data, val_data)
+        trainer = Trainer(run, train_data, val_data, generated)
         if parent and not stored:
-            inherit_weights(trainer.model, run, parent)
+            trainer.optimizers.anchor.set_at(inherit_weights(trainer.model, run, parent))
         if distributed.is_main() and not stored:
             detector = opened.detector_file or (parent.folder / DETECTOR_FILE if parent else None)
             seen = _seen_files(opened, train_data, val_data, before)
@@ -182,6 +186,8 @@ def _config(
         config = config_from(parent, overrides)
     else:
         config = RunConfig.from_preset(preset, model).overridden(overrides)
+        if config.training.anchor:
+            raise InputError("the setting anchor would have no effect without --from")
     if config.training.embeddings:  # a wrong name is refused before any long work
         _ = (
             Encoder(replace(earlier, config=config)).neighbours
@@ -212,6 +218,23 @@ def _new_run(
     return Run(out, config, new, made.parser, made.extractor, data, _origin(parent))
 
 
+def _with_generated(run: Run, train: Split, is_resumed: bool) -> tuple[Run, Split | None]:
+    if not (settings := run.config.training).generates:
+        return run, None
+    require_needs(run.config, train, to_train=True)  # before long work
+    generated = generated_for(train, run.vocabulary, settings)
+    about = {"questions": len(generated), "fingerprint": generated.provenance.fingerprint}
+    if not is_resumed:
+        vocabulary = run.vocabulary.grown(generated, settings.most_tokens, settings.most_answers)
+        return replace(run, vocabulary=vocabulary, generated=about), generated
+    if about != run.generated:
+        raise InputError(
+            f"cannot resume {run.folder}: this version of smtvqa generates other questions than "
+            "it was trained on. Continue from its best weights with --from."
+        )
+    return run, generated
+
+
 def _origin(parent: Run) -> dict[str, str]:
     weights = file_digest(parent.folder / CHECKPOINTS["best"])
     return {"run": parent.folder.resolve().name, "weights": weights[:DIGEST_LETTERS]}
@@ -220,8 +243,10 @@ def _origin(parent: Run) -> dict[str, str]:
 def _fit(trainer: Trainer, watch: Watch | None, tensorboard: bool) -> None:
     run = trainer.run
     weights = sum(parameter.numel() for parameter in trainer.model.parameters())
+    generated = f" and {run.generated['questions']:,} generated" if run.generated else ""
     say(
-        f"{run.config.preset}: {weights:,} weights, {run.data['train']['questions']:,} questions, "
+        f"{run.config.preset}: {weights:,} weights, "
+        f"{run.data['train']['questions']:,} questions{generated}, "
         f"{run.extractor} features, {trainer.total_steps:,} steps, "
         f"{trainer.precision} on {trainer.device.type}"
         + (f" in {processes} processes" if (processes := distributed.world_size()) > 1 else "")

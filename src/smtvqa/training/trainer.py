@@ -39,11 +39,15 @@ Watch = Callable[[Run, Model], dict[str, float]]
 
 
 class Trainer:
-    def __init__(self, run: Run, train: Split, val: Split) -> None:
+    def __init__(self, run: Run, train: Split, val: Split, generated: Split | None = None) -> None:
         self.run, self.settings = run, run.config.training
-        settings = self.settings
-        self.total_steps = settings.total_steps(len(train))
+        settings, questions = self.settings, len(train)
+        self.total_steps = settings.total_steps(questions)
         encoder = Encoder(run)
+        targets = _soft_targets(run, train)
+        if generated:
+            targets = targets.followed_by(_soft_targets(run, generated))
+            train = train.followed_by(generated)
         encoded = encoder.encode(train, to_train=True)
         self._validate_every = math.ceil(self.total_steps / settings.validations)
         val = encoder.with_stand_ins(self._affordable_part(val))
@@ -56,12 +60,10 @@ class Trainer:
         self.device = best_device()
         self.precision = choose_precision(settings.precision, self.device, run.config.model)
         self.model = new_model(run).to(self.device)
-        self.optimizers = Optimizers(self.model, settings)
+        self.optimizers = Optimizers(self.model, settings, questions)
         feature_dropout = settings.feature_dropout if run.vocabulary.feature_scale else 0.0
-        gradients = Gradients(
-            self.model, _soft_targets(run, train), self.precision, feature_dropout
-        )
-        self.passes = Passes(gradients, encoded, run.config)
+        gradients = Gradients(self.model, targets, self.precision, feature_dropout)
+        self.passes = Passes(gradients, encoded, run.config, len(generated or ()))
         self.state = TrainState()
 
     def fit(
@@ -113,7 +115,7 @@ class Trainer:
         if not math.isfinite(sum(values) + gradient_norm):
             raise self._failure(f"the loss or its gradient is not finite at step {state.step + 1}")
 
-        self.optimizers.step(settings.rate_at(state.step, self.total_steps))
+        self.optimizers.step(settings.rate_at(state.step, self.total_steps), values[0])
         state.step += 1
         for name, value in zip(losses, values, strict=True):
             state.loss_sums[name] = state.loss_sums.get(name, 0.0) + value
