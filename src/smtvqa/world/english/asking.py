@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from smtvqa.core.errors import InputError
 from smtvqa.core.schema import (
+    CONTAINER,
     NOT_UNDERSTOOD,
     NOTHING_FITS,
     SEVERAL_FIT,
@@ -15,14 +16,13 @@ from smtvqa.core.schema import (
     Regions,
     answer_text,
 )
-from smtvqa.world.english.drawing import Drawer
+from smtvqa.world.english.drawing import DIRECTIONS, Drawer
 from smtvqa.world.english.kinds import KINDS, Kind, Question
 from smtvqa.world.english.meanings import IllPosed, Reference, Things, Unfit
 from smtvqa.world.english.noise import spoiled, written
 from smtvqa.world.english.picture import Picture, pictures_of
 from smtvqa.world.english.speech import Speaker, Unsayable
 from smtvqa.world.english.wording import Lexicon, Wording
-from smtvqa.world.layout import CONTAINER
 
 REFUSAL_SHARES = {NOTHING_FITS: 0.05, SEVERAL_FIT: 0.04, NOT_UNDERSTOOD: 0.02}
 COUNT_SHARES = {0: 0.12, 1: 0.3}  # at most, since random descriptions fit few objects
@@ -50,6 +50,7 @@ def ask_about(
     typos: float = 0.0,
     hold_out: Collection[str] = (),
     only: Collection[str] = (),
+    implies_nearest: bool = False,
 ) -> Iterator[Asked]:
     """`count` questions, spread over the pictures and roughly in their order.
 
@@ -58,6 +59,7 @@ def ask_about(
     No question has a composition in `hold_out`, and each has one in `only` if that is given.
     """
     asker = _Asker(attributes, Random(seed), wording, refusals, typos, set(hold_out), set(only))
+    asker.drawer.implies_nearest = implies_nearest
     places = [n for n, it in enumerate(regions) if len(it.boxes_N4)]
     if count > 0 and not (places and asker.drawer.values):
         raise InputError("there is nothing to ask about: no picture has an object with a label")
@@ -129,14 +131,18 @@ class _Asker:
             self._spread(kind.name, len(operators) > 1, answer)
 
         self.speaker.picture = pictures[place]
-        text = self.speaker.say(question.phrase, question.is_plural, question.slots)
+        text = self.speaker.question(question.phrase, question.is_plural, question.slots)
         if refusal != NOT_UNDERSTOOD:
             text = self.speaker.say("framed", False, {"Q": text})
-        elif self.rng.random() < 0.5:
+        elif self.rng.random() < 0.4:
             text = spoiled(text, self.rng)
         else:
             self.speaker.picture = self.drawer.picture
-            slots = {"A": self.drawer.one(0, plain=0.9), "B": self.drawer.plain(1)}
+            slots: dict[str, object] = {
+                "A": self.drawer.one(0, plain=0.9),
+                "R": self.drawer.one(0, plain=0.9),
+            }
+            slots |= {"B": self.drawer.plain(1), "C": self.drawer.plain(1)}
             text = self.speaker.say("unanswerable", False, slots)
         text = written(text, self.rng, self.typos)
         return Asked(
@@ -152,7 +158,14 @@ class _Asker:
                 try:
                     reference.members(pictures[place])
                 except Unfit as unfit:
-                    faults.add((id(unfit.reference), unfit.answer))
+                    is_nearest = (
+                        self.drawer.implies_nearest
+                        and unfit.answer == SEVERAL_FIT
+                        and any(
+                            it.phrases in DIRECTIONS for it in unfit.reference.things.conditions
+                        )
+                    )
+                    faults.add((id(unfit.reference), "" if is_nearest else unfit.answer))
                 except IllPosed:
                     faults.add((0, ""))
             if len(faults) == 1 and faults.pop()[1] == refusal:

@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 from random import Random
 from typing import TypeVar
 
-from smtvqa.core.schema import ABSENT, Attributes
+from smtvqa.core.schema import ABSENT, CONTAINER, Attributes
 from smtvqa.world.english.meanings import (
     SIDES,
     Alike,
@@ -12,7 +12,6 @@ from smtvqa.world.english.meanings import (
     Aspect,
     Between,
     Either,
-    Hidden,
     IllPosed,
     Label,
     Nearest,
@@ -22,12 +21,13 @@ from smtvqa.world.english.meanings import (
     Related,
     Same,
     Side,
+    State,
     Step,
     Things,
 )
 from smtvqa.world.english.picture import Picture, each
 from smtvqa.world.english.wording import noun_attribute
-from smtvqa.world.layout import CONTAINER, NEAR
+from smtvqa.world.layout import NEAR
 
 T = TypeVar("T")
 
@@ -40,32 +40,35 @@ def urn(weights: Mapping[T, int]) -> list[T]:
 PLAIN = "plain"
 _TRIES = 6  # at one style, so that the hard ones are not rarer than their weights say
 _IDLE_STEP = 0.1  # the chance that a description may have a step that changes nothing
-_DIRECTIONS = {"left of": 20, "right of": 20, "in front of": 20, "behind": 24}
+DIRECTIONS = {"left of": 20, "right of": 20, "in front of": 20, "behind": 24}
 _RELATIONS = urn(
-    _DIRECTIONS
+    DIRECTIONS
     | {"near": 14, "touching": 4, "hidden by": 9, "hiding": 5, "above": 3, "below": 3}
     | {"larger than": 6, "smaller than": 6, "on": 1, "under": 1, "other than": 3}
 )
 _ORDERS = urn(
     {"leftmost": 14, "rightmost": 14, "frontmost": 15, "backmost": 15, "most central": 7}
-    | {"largest": 16, "smallest": 13, "highest": 2, "lowest": 2}
+    | {"largest": 32, "smallest": 28, "highest": 3, "lowest": 3}
     | {"front left": 1, "front right": 1, "back left": 1, "back right": 1}
 )
 _MANNERS = urn(
     {"nearest to": 14, "next to": 16, "farthest from": 5}
     | {"left of": 3, "right of": 3, "in front of": 4, "behind": 5}
 )
-_DETERMINERS = urn({"the": 76, "some": 13, "all": 7, "no": 2, "at least": 2})
-_CONDITIONS = {"relation": 34, "same": 16, "not": 20, "values": 7, "either": 4, "relations": 3}
-_CONDITIONS |= {"between": 5, "side": 6, "hidden": 4, "two": 2}
+_COLOR = ("color", "colour")
+_ASKED_FOR = dict.fromkeys(_COLOR, 9) | {"size": 3}
+_STATES = urn({"hidden": 7, "in full view": 1, "alone": 2})
+_DETERMINERS = urn({"the": 70, "some": 19, "all": 7, "no": 2, "at least": 2})
+_CONDITIONS = {"relation": 34, "same": 16, "not": 26, "values": 7, "either": 5, "relations": 3}
+_CONDITIONS |= {"between": 5, "side": 6, "state": 6, "two": 4}
 _SET_STYLES = urn(_CONDITIONS | {"alike": 3})
 _PREDICATE_STYLES = urn(_CONDITIONS)
-_PLURAL_STYLES = urn({"relation": 6, "not": 4, "side": 3, "top": 6, "same": 1, "values": 1})
+_PLURAL_STYLES = urn({"relation": 6, "not": 4, "side": 3, "top": 6, "same": 1, "values": 4})
 _ONE_STYLES = urn(
     {"ranked": 36, "nth": 6, "nearest": 17, "amid": 6, "odd": 4}
-    | {"relation": 17, "same": 6, "not": 8, "relations": 2, "hidden": 3, "two": 1}
+    | {"relation": 24, "same": 7, "not": 8, "relations": 2, "state": 5, "two": 1}
 )
-_LABELS_ALONE, _LABELS_BESIDE = urn({0: 1, 1: 13, 2: 7, 3: 1}), urn({0: 9, 1: 10, 2: 2})
+_LABELS_ALONE, _LABELS_BESIDE = urn({0: 1, 1: 12, 2: 10, 3: 1}), urn({0: 9, 1: 11, 2: 2})
 
 
 class Drawer:
@@ -73,8 +76,8 @@ class Drawer:
 
     picture: Picture
 
-    def __init__(self, attributes: Attributes, rng: Random) -> None:
-        self.rng, self.random = rng, rng.random
+    def __init__(self, attributes: Attributes, rng: Random, implies_nearest: bool = False) -> None:
+        self.rng, self.random, self.implies_nearest = rng, rng.random, implies_nearest
         self.values = {
             name: [it for it in values if it != ABSENT]
             for name, values in attributes.items()
@@ -82,11 +85,10 @@ class Drawer:
         }
         self.noun = noun_attribute(attributes)
         # People name an object's kind and colour sooner than its other attributes.
-        weights = {name: 3 if name in (self.noun, "color", "colour") else 2 for name in self.values}
-        self._names = urn(weights)
+        named = {it: 3 if it == self.noun else 2 if it in _COLOR else 1.2 for it in self.values}
+        self._names = urn({it: _ASKED_FOR.get(it, 6 if it == self.noun else 4) for it in named})
         self._orders = [
-            sorted(weights, key=lambda it: -(rng.random() ** (1 / (weights[it] - 1))))
-            for _ in range(256)
+            sorted(named, key=lambda it: -(rng.random() ** (1 / named[it]))) for _ in range(256)
         ]
 
     def choice(self, items: Sequence[T]) -> T:
@@ -153,8 +155,10 @@ class Drawer:
             self.choice(_SET_STYLES), depth, avoid, least=int(not self.chance(stray))
         )
 
-    def several(self, depth: int, avoid: Collection[str] = (), plain: float = 0.8) -> Reference:
-        style = PLAIN if not depth or self.chance(plain) else self.choice(_PLURAL_STYLES)
+    def several(
+        self, depth: int, avoid: Collection[str] = (), plain: float = 0.8, style: str = ""
+    ) -> Reference:
+        style = PLAIN if not depth or self.chance(plain) else style or self.choice(_PLURAL_STYLES)
         return Reference(self._styled(style, depth, avoid, least=2), "all")
 
     def one(self, depth: int, avoid: Collection[str] = (), plain: float = 0.45) -> Reference:
@@ -199,7 +203,7 @@ class Drawer:
                 reference = self.referent(inner, by_size * self.chance(0.7), determiner)
                 return [Related(relation, reference)], [*avoid, *by_size]
             case "relations":
-                first, second = self.rng.sample(list(_DIRECTIONS), 2)
+                first, second = self.rng.sample(list(DIRECTIONS), 2)
                 near, far = self.one(0, plain=1), self.one(inner, plain=0.9)
                 return [Related(first, near), Related(second, far)], [*avoid]
             case "same":
@@ -225,8 +229,12 @@ class Drawer:
                 return [self._between()], [*avoid]
             case "side":
                 return [Side(self.choice(list(SIDES)))], [*avoid]
-            case "hidden":
-                return [Hidden(self.chance(0.85))], [*avoid]
+            case "state":
+                return [State(self.choice(_STATES))], [*avoid]
+        if self.chance(0.4):  # "spheres but not red"
+            labels = self.labels(self.anchor(), 1, avoid)
+            negated, avoid = self._negation(0, [*avoid, *attributes_of(labels)])
+            return [*labels, *negated], avoid
         closed, avoid = self.conditions(self.choice(["not", "not", "values"]), 0, avoid)
         opened, avoid = self.conditions(self.choice(["relation", "same", "not"]), depth, avoid)
         return [*closed, *opened], avoid
@@ -234,11 +242,11 @@ class Drawer:
     def _negation(self, depth: int, avoid: Collection[str]) -> tuple[list[Step], list[str]]:
         draw = self.random()
         if draw < 0.2 and depth:
-            style = self.choice(["relation", "relation", "relation", "same", "same", "hidden"])
+            style = self.choice(["relation", "relation", "relation", "same", "same", "state"])
             conditions, named = self.conditions(style, depth, avoid)
             if any(getattr(it, "determiner", "") in ("no", "all") for it in conditions[0].parts):
                 raise IllPosed
-            if conditions[0].phrases in ("other than", "different", "in full view"):
+            if conditions[0].phrases in ("other than", "different", "in full view", "alone"):
                 raise IllPosed
             return [Not(Things(conditions))], named
         if draw < 0.28 and self.noun in self.values and self.noun not in avoid:
@@ -249,8 +257,8 @@ class Drawer:
         return [Not(Things([label]))], [*avoid, label.attribute]
 
     def _between(self) -> Between:
-        if self.chance(0.3):
-            between = Between([self.several(0)])
+        if self.chance(0.55):
+            between = Between([self.several(int(self.chance(0.3)), plain=0, style="values")])
         else:
             between = Between([self.one(0, plain=1), self.one(0, plain=0.95)])
         between.places(self.picture)
@@ -291,6 +299,9 @@ class Drawer:
             pick, avoid = Ranked(order, start, start + 1), _beside(order, avoid)
         elif style == "nearest":
             pick, depth = Nearest(self.referent(depth - 1, (), "the"), self.choice(_MANNERS)), 1
+        elif style == "relation" and self.implies_nearest and self.chance(0.5):
+            direction = self.choice(list(DIRECTIONS))
+            pick, depth = Nearest(self.referent(depth - 1, (), "the"), direction, True), 1
         elif style == "amid":
             pick, depth = Amid(self._between()), 0
         elif style == "odd":
@@ -298,7 +309,11 @@ class Drawer:
             pick, depth = Alike(aspect, False), 0
             avoid = [*avoid, *aspect.names * (not aspect.is_all)]
         else:
-            return self._mattering(self._singled_out(*self.conditions(style, depth, avoid)))
+            conditions, avoid = self.conditions(style, depth, avoid)
+            match conditions[-1]:
+                case Related("near", Reference(determiner="the")):
+                    raise IllPosed  # of one object, those words mean the nearest
+            return self._mattering(self._singled_out(conditions, avoid))
         things = self._picked(pick, depth, avoid)
         objects = things.members(self.picture)
         if objects.bit_count() != 1:

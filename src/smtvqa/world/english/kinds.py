@@ -98,7 +98,7 @@ def _value(picture: Picture, name: str, objects: int) -> str:
 
 def count(draw: Drawer) -> Question:
     things = draw.some(draw.depth(), plain=0.45, stray=0.55)
-    return Question("count", *_about(draw, "count", things, 0.3), things.count, True)
+    return Question("count", *_about(draw, "count", things, 0.38), things.count, True)
 
 
 def _two_sets(draw: Drawer, plain: float = 0.85) -> tuple[Things, Things]:
@@ -121,10 +121,10 @@ def _two_sets(draw: Drawer, plain: float = 0.85) -> tuple[Things, Things]:
 
 def total(draw: Drawer) -> Question:
     first, second = _two_sets(draw, plain=0.95)
-    if first.members(draw.picture) & second.members(draw.picture) and draw.chance(0.7):
-        raise IllPosed
+    are_apart = not first.members(draw.picture) & second.members(draw.picture)
     whole = Things([Either(first, second)])
-    return Question("count", "total", {"A": first, "B": second, "whole": whole}, whole.count, True)
+    slots = {"A": first, "B": second, "whole": whole, "apart": are_apart}
+    return Question("count", "total", slots, whole.count, True)
 
 
 def remainder(draw: Drawer) -> Question:
@@ -175,7 +175,7 @@ def exists(draw: Drawer) -> Question:
     things = draw.some(draw.depth(), plain=0.45, stray=0.6)
     if not things.parts:
         raise IllPosed
-    phrase, slots = _about(draw, "exists", things, 0.12)
+    phrase, slots = _about(draw, "exists", things, 0.22)
     if things.pick:
         phrase, slots = "exists.plural", {"A": things}
     return Question("exists", phrase, slots, lambda it: bool(things.members(it)), True)
@@ -207,7 +207,8 @@ def number_claim(draw: Drawer) -> Question:
     number = counted(draw.picture) + draw.choice(steps.get(claim, (0, -1, 1, -2)))
     if number < 1 + (is_of_values or claim == "fewer than" or bool(things.pick)):
         raise IllPosed
-    slots = {**slots, "N": number, "C": claim}
+    # A bare "one" would mean at least one.
+    slots = {**slots, "N": number, "C": "just one" if (claim, number) == ("exactly", 1) else claim}
     holds = COMPARISONS[claim]
     return Question("number", phrase, slots, lambda it: holds(counted(it), number), number > 1)
 
@@ -229,6 +230,17 @@ def _quantified(draw: Drawer, name: str) -> Question:
 
 def every(draw: Drawer) -> Question:
     return _quantified(draw, "every")
+
+
+def both_objects(draw: Drawer) -> Question:
+    first, second = _two_objects(draw, depth=0)
+    named = attributes_of([*first.things.conditions, *second.things.conditions])
+    predicate = draw.predicate(0, named, first.members(draw.picture), plain=1)
+
+    def answer(picture: Picture) -> bool:
+        return not (first.members(picture) | second.members(picture)) & ~predicate.members(picture)
+
+    return Question("every", "both", {"A": first, "R": second, "B": predicate}, answer, True)
 
 
 def most(draw: Drawer) -> Question:
@@ -253,6 +265,8 @@ def is_it(draw: Drawer) -> Question:
     else:
         predicate = draw.predicate(1, named, objects, plain=1 if is_open else 0.45)
     _check_apart(draw.picture, objects, predicate)
+    if any(it.operator == "or" for it in predicate.parts):
+        raise IllPosed  # that would be a choice
 
     def answer(picture: Picture) -> bool:
         return bool(subject.members(picture) & predicate.members(picture))
@@ -304,25 +318,41 @@ def two_claims(draw: Drawer) -> Question:
     if not (first.parts and second.parts) or first == second or second.pick:
         raise IllPosed
 
-    def answer(picture: Picture) -> bool:
-        return bool(first.members(picture)) & bool(second.members(picture))
+    manner = draw.choice(("some", "some", "some", "some", "numbers", "but no"))
+    numbers = [
+        max(it.count(draw.picture) + draw.choice((0, 0, 0, 0, 1, -1)), 1) for it in (first, second)
+    ]
 
-    return Question("and", "two_claims", {"A": first, "B": second}, answer)
+    def answer(picture: Picture) -> bool:
+        counts = [first.count(picture), second.count(picture)]
+        if manner == "numbers":
+            return counts == numbers
+        return counts[0] > 0 and (counts[1] > 0) == (manner == "some")
+
+    slots: dict[str, object] = {"A": first, "B": second}
+    if manner == "numbers":
+        slots |= {"N": numbers[0], "M": numbers[1]}
+    return Question("and", f"two_claims.{manner}", slots, answer)
 
 
 def compare_counts(draw: Drawer) -> Question:
     first, second = _two_sets(draw)
+    if draw.chance(0.1):
+        second = Things([Either(second, draw.plain())])
     claim = draw.choice(("more than", "more than", "more than", "fewer than", "exactly", "exactly"))
 
     def answer(picture: Picture) -> bool:
         return bool(COMPARISONS[claim](first.count(picture), second.count(picture)))
 
-    # "More red than blue cubes" leaves out the labels that the two share.
-    is_shared = (
-        first.conditions[:-1] == second.conditions[:-1] and not second.conditions[-1].operator
+    # "More red than blue things" says the noun once.
+    is_shared = len(first.conditions) == 1 and attributes_of(first.conditions) == attributes_of(
+        second.conditions
     )
-    is_shared &= attributes_of(first.conditions[-1:]) == attributes_of(second.conditions[-1:])
-    slots = {"A": first, "B": second, "F": Things(first.conditions[-1:] if is_shared else ())}
+    slots = {
+        "A": first,
+        "B": second,
+        "F": first if is_shared and len(second.parts) == 1 else Things(),
+    }
     return Question("compare", f"compare.{claim}", slots, answer, True)
 
 
@@ -370,7 +400,7 @@ def same_pair(draw: Drawer) -> Question:
 
 def _attribute_of(draw: Drawer, phrase: str, name: str, subject: Reference) -> Question:
     slots: dict[str, object] = {"A": subject, "T": Aspect((name,))}
-    if not subject.is_plural and draw.chance(0.4 if phrase == "identify" else 0.17):
+    if not subject.is_plural and draw.chance(0.55 if phrase == "identify" else 0.24):
         slots["H"], slots["B"] = split(draw, subject.things)
         phrase += ".split"
     else:
@@ -404,6 +434,22 @@ def shared_attribute(draw: Drawer) -> Question:
     else:
         subject = draw.several(1, [name], plain=0.65)
     return _attribute_of(draw, "attribute", name, subject)
+
+
+def common_attribute(draw: Drawer) -> Question:
+    """What one thing of each of two sorts has."""
+    aspect = Aspect((draw.attribute(),))
+    first, second = (draw.plain(1, aspect.names, stray=0) for _ in range(2))
+    if first.members(draw.picture) & second.members(draw.picture):
+        raise IllPosed
+    whole = Things([*first.conditions, Same(aspect, Reference(second, "some"))])
+    slots = {"A": first, "B": second, "T": aspect, "whole": whole}
+    return Question(
+        "query",
+        "attribute.common",
+        slots,
+        lambda it: _value(it, aspect.names[0], whole.members(it)),
+    )
 
 
 def identify(draw: Drawer) -> Question:
@@ -477,7 +523,13 @@ def choose_more(draw: Drawer) -> Question:
         return _extreme({value: it.count(picture) for value, it in sets.items()}, is_most)
 
     first, second = sets.values()
-    slots = {"A": first, "B": second, "F": Things(first.conditions[-1:]), "T": Aspect((name,))}
+    slots = {
+        "A": first,
+        "B": second,
+        "F": Things(first.conditions[-1:]),
+        "G": Things(second.conditions[-1:]),
+        "T": Aspect((name,)),
+    }
     return Question("choice", "choose_more" if is_most else "choose_fewer", slots, answer, True)
 
 
@@ -505,6 +557,10 @@ def choose_object(draw: Drawer) -> Question:
         for place, value in zip(places, values, strict=True)
     )
     pick = Ranked(order)
+    larger = draw.picture.related["larger than"]
+    is_one_larger = larger[places[0]] >> places[1] & 1 or larger[places[1]] >> places[0] & 1
+    if order in ("largest", "smallest") and not is_one_larger:
+        raise IllPosed
 
     def answer(picture: Picture) -> str:
         return _value(
@@ -530,6 +586,8 @@ def where(draw: Drawer) -> Question:
             raise IllPosed
         return ("left", "right")[x > 0] if abs(x) > abs(y) else ("front", "back")[y > 0]
 
+    if answer(draw.picture) != "middle" and draw.chance(0.7):
+        raise IllPosed  # few objects are in the middle
     return Question("where", "where", {"A": subject}, answer)
 
 
@@ -561,31 +619,33 @@ def which_side(draw: Drawer) -> Question:
 
 
 KINDS = [
-    Kind("count", count, 19),
+    Kind("count", count, 21),
     Kind("total", total, 1.8),
-    Kind("remainder", remainder, 1.1),
+    Kind("remainder", remainder, 1.25),
     Kind("count_values", count_values, 1.8),
     Kind("difference", difference, 1.3),
-    Kind("exists", exists, 8),
-    Kind("none", none, 1.1),
+    Kind("exists", exists, 9),
+    Kind("none", none, 1.25),
     Kind("number", number_claim, 3),
-    Kind("every", every, 3.5),
-    Kind("most", most, 1.1),
+    Kind("every", every, 4),
+    Kind("every", both_objects, 0.4),
+    Kind("most", most, 1.25),
     Kind("is", is_it, 3),
     Kind("related", related, 1.5),
-    Kind("two_claims", two_claims, 1.1),
+    Kind("two_claims", two_claims, 1.25),
     Kind("compare_counts", compare_counts, 3.2),
     Kind("uniform", uniform, 3.5),
-    Kind("any_alike", any_alike, 1.1),
+    Kind("any_alike", any_alike, 1.25),
     Kind("same_pair", same_pair, 2.6),
-    Kind("attribute", attribute, 24),
+    Kind("attribute", attribute, 27),
     Kind("shared_attribute", shared_attribute, 3),
-    Kind("identify", identify, 3),
+    Kind("shared_attribute", common_attribute, 0.2),
+    Kind("identify", identify, 3.5),
     Kind("commonest", commonest, 2.4),
-    Kind("rarest", rarest, 1.1),
+    Kind("rarest", rarest, 1.25),
     Kind("choose_label", choose_label, 2),
     Kind("choose_more", choose_more, 1.7),
-    Kind("choose_object", choose_object, 1.1),
-    Kind("where", where, 1.1),
+    Kind("choose_object", choose_object, 1.25),
+    Kind("where", where, 1.25),
     Kind("which_side", which_side, 1.4),
 ]

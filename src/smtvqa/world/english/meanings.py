@@ -22,6 +22,7 @@ _LEADS = {
     "lowest": LEAD_IN_HEIGHT,
 }
 SIDES = {"left": (0, -1), "right": (0, 1), "front": (1, -1), "back": (1, 1)}  # axis and sign
+STATES = {"hidden": ("hiding", True), "in full view": ("hiding", False), "alone": ("near", False)}
 
 
 class IllPosed(Exception):
@@ -262,17 +263,20 @@ class Related(Step):
 
 
 @dataclass(slots=True)
-class Hidden(Step):
-    OPERATOR = "hidden"
-    is_hidden: bool = True
+class State(Step):
+    """A relation to anything or to nothing, for which there is a word."""
+
+    OPERATOR = "state"
+    name: str
 
     @property
     def phrases(self) -> str:
-        return "hidden" if self.is_hidden else "in full view"
+        return self.name
 
     def select(self, picture: Picture, among: int) -> int:
-        hiding = picture.related["hiding"]
-        return sum([1 << it for it in each(among) if bool(hiding[it]) == self.is_hidden])
+        relation, has_any = STATES[self.name]
+        related = picture.related[relation]
+        return sum([1 << it for it in each(among) if bool(related[it]) == has_any])
 
 
 @dataclass(slots=True)
@@ -375,10 +379,12 @@ class Nearest(Step):
     OPERATOR = "nearest"
     reference: Reference
     manner: str = "nearest to"  # or "next to", "farthest from", or a relation
+    is_implied: bool = False  # by "the thing behind", with no word such as "directly"
 
     @property
     def phrases(self) -> str:
-        return self.manner if self.manner == "farthest from" else f"just {self.manner}"
+        is_plain = self.is_implied or self.manner == "farthest from"
+        return self.manner if is_plain else f"just {self.manner}"
 
     @property
     def slots(self) -> dict[str, object]:

@@ -13,15 +13,35 @@ _RARE_CONTRACTIONS = {
     "where is": "where's",
     "there is": "there's",
 }
-_SLIPS = {
-    "are there": "is there",
-    " are ": " is ",
-    " is ": " are ",
-    " than ": " then ",
-    "in front": "infront",
-    " the ": " ",
-    " a ": " ",
-}
+_SLIPS = [
+    (re.compile(right), slip)
+    for right, slip in [
+        ("are there", "is there"),
+        ("are there", "are their"),
+        (r"\bare ", "is "),
+        (r"\bis ", "are "),
+        (r"\bdo ", "does "),
+        (" than ", " then "),
+        (" than ", " that "),
+        (r"(same \w+) as", r"\1 than"),
+        (r"(same \w+) as", r"\1 of"),
+        (r"same (color|material|shape|size)\b", r"same \1s"),
+        ("in front", "infront"),
+        ("closest", "closet"),
+        ("beside ", "beside of "),
+        ("to the ", "to "),
+        (" of the ", " of "),
+        (" and the ", " and "),
+        (" the ", " "),
+        (" the ", " the the "),
+        (" a ", " "),
+        (" nor ", " or "),
+        (" its ", " it's "),
+        ("what is the", "what the"),
+        (r"(how many (?:\w+ )?\w+[^s])s (are|do)", r"\1 \2"),
+        (r"\?$", "/"),
+    ]
+]
 _BRITISH = {"color": "colour", "center": "centre", "gray": "grey"}
 _KEYBOARD = "qwertyuiop asdfghjkl zxcvbnm"
 _SHORTEST_TYPO = 4
@@ -36,10 +56,10 @@ def written(text: str, rng: Random, typos: float = 0.0) -> str:
     draw = random()
     if draw < 0.06:
         text = _replaced(text, _RARE_CONTRACTIONS)
-    elif draw < 0.14:
-        right, slip = rng.choice(list(_SLIPS.items()))
-        text = text.replace(right, slip, 1)
-    elif draw < 0.17:
+    elif draw < 0.3:
+        right, slip = rng.choice(_SLIPS)
+        text = right.sub(slip, text, 1)
+    elif draw < 0.33:
         text = _replaced(text, _BRITISH)
     text = _A_BEFORE_VOWEL.sub(r"\1n ", _LOOSE_MARK.sub(r"\1", text))
     if random() < 0.1:

@@ -9,8 +9,8 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from smtvqa.core.schema import ABSENT, Attributes, Floats, Regions
-from smtvqa.world.layout import CONTAINER, ORDERS, RELATIONS, Layout
+from smtvqa.core.schema import ABSENT, CONTAINER, Attributes, Floats, Regions
+from smtvqa.world.layout import ORDERS, RELATIONS, Layout
 
 _BITS_OF_INT64 = 62
 

@@ -4,6 +4,7 @@ A phrase that follows a noun belongs to the nearest noun before it, so one that 
 description of its own always comes last.
 """
 
+import re
 from collections.abc import Mapping, Sequence
 from random import Random
 from typing import Any, TypeVar
@@ -13,6 +14,7 @@ from smtvqa.world.english.meanings import (
     Either,
     IllPosed,
     Label,
+    Meaning,
     Not,
     Ranked,
     Reference,
@@ -29,7 +31,7 @@ from smtvqa.world.english.phrasebook import (
     Slot,
     phrasebook,
 )
-from smtvqa.world.english.picture import Picture
+from smtvqa.world.english.picture import Picture, each
 from smtvqa.world.english.wording import Entry, Lexicon, plural
 
 T = TypeVar("T")
@@ -37,6 +39,7 @@ T = TypeVar("T")
 NUMBERS = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine", "ten")
 _ORDINALS = {2: ("second", "2nd"), 3: ("third", "3rd"), 4: ("fourth", "4th")}
 _TRIES = 12
+_ENDS_IN_IT, _CLAUSE_END = re.compile(r"(?<!is)(?<!not) it( are there)?\W*$"), re.compile("[;.,]")
 
 
 class Unsayable(Exception):
@@ -48,8 +51,28 @@ class Speaker:
 
     def __init__(self, lexicon: Lexicon, rng: Random) -> None:
         self.lexicon, self.rng, self.random, self.phrases = lexicon, rng, rng.random, phrasebook()
+        self._introduced: Reference | None = None
         usual = ["size", *(it for it in lexicon.names if it != "size")]
         self._place_of_adjective = {name: n for n, name in enumerate(usual)}
+
+    def question(self, phrase: str, many: bool, slots: Mapping[str, Any]) -> str:
+        """Now and then a sentence of its own introduces the object that a relation ends in."""
+        if self.random() < 0.06:
+            parts = (
+                it for slot in slots.values() if isinstance(slot, Meaning) for it in slot.walk()
+            )
+            referents = [it.slots.get("R") for it in parts if isinstance(it, Step)]
+            last = next((it for it in referents if isinstance(it, Reference)), None)
+            if last and last.determiner == "the":
+                start = self.say("introduction", False, {"A": last})
+                self._introduced = last
+                try:
+                    text = self.say(phrase, many, slots)
+                finally:
+                    self._introduced = None
+                if _ENDS_IN_IT.search(text) and not _CLAUSE_END.search(text[:-1]):
+                    return f"{start} {text}"
+        return self.say(phrase, many, slots)
 
     def say(self, phrase: str, many: bool = False, slots: Mapping[str, Any] = {}) -> str:
         """`many` is whether the subject is plural."""
@@ -83,11 +106,20 @@ class Speaker:
             case Aspect(names):
                 return names == (self.lexicon.noun if value == "noun" else value,)
             case Things(conditions, pick):
-                return {"everything": not part.parts, "described": bool(part.parts)}.get(
-                    value, value == "labels" and not pick and all(map(_is_closed, conditions))
-                )
-            case Reference(things) if value == "two":
-                return self._size(things) == 2
+                match value:
+                    case "everything" | "described":
+                        return bool(part.parts) == (value == "described")
+                    case "labels":
+                        return not pick and all(map(_is_closed, conditions))
+                    case "two":
+                        return self._size(part) == 2
+                    case "named":
+                        return self._noun_of(conditions) is not None
+                    case "no choice":
+                        return all(it.operator != "or" for it in conditions)
+                    case "compared":
+                        return any(isinstance(it, Same) for it in conditions)
+                return False
             case Reference(things, determiner):
                 return determiner == value or self._is(things, value)
         return str(part) == value
@@ -105,12 +137,17 @@ class Speaker:
             case Reference():
                 return self._reference(part)
             case Things():
-                return self._nominal(part, True)
+                return self._nominal(_numberless(part), True)
             case Aspect(names):
                 return self._listed([self._choice(self.lexicon.names[it]) for it in names], "and")
             case int():
                 return NUMBERS[part] if part < len(NUMBERS) and self.random() < 0.72 else str(part)
         return str(part)
+
+    def several(self, number: int, many: bool) -> str:
+        if number < 2:
+            raise Unsayable
+        return self.said(number, many)
 
     def ordinal(self, number: int, many: bool) -> str:
         return _ORDINALS[number][self.random() < 0.1]
@@ -128,19 +165,18 @@ class Speaker:
 
     def bare(self, part: Things | Reference, many: bool) -> str:
         """With no determiner, in the number of the subject."""
-        return self._nominal(_things(part), many)
+        return self._nominal(_numberless(_things(part)), many)
 
     def single(self, part: Things | Reference, many: bool) -> str:
-        return self._nominal(_things(part), False)
+        return self._nominal(_numberless(_things(part)), False)
 
     def counted(self, part: Things | Reference, many: bool) -> str:
         """A plural in which "and" may join alternatives: "red and blue cubes"."""
-        return self._nominal(_things(part), True, "and" if self.random() < 0.6 else "or")
+        return self._counted(_numberless(_things(part)))
 
     def other(self, things: Things, many: bool) -> str:
         """Perhaps the word "other", where things are compared with an object."""
-        is_compared = any(isinstance(it, Same) for it in things.conditions)
-        return "other" if is_compared and self.random() < 0.3 else ""
+        return "other" if self.random() < 0.3 and self._is(things, "compared") else ""
 
     def the(self, part: Things | Reference, many: bool) -> str:
         """A definite plural, as in "how many of the cubes"."""
@@ -148,11 +184,16 @@ class Speaker:
             raise Unsayable
         return self._reference(Reference(_things(part), "all"))
 
+    def unnumbered(self, reference: Reference, many: bool) -> str:
+        if reference.things.pick:
+            return self._reference(reference)
+        return f"{'these' if self.random() < 0.07 else 'the'} {self.counted(reference, many)}"
+
     def numbered(self, part: Things | Reference, many: bool) -> str:
         """As in "all three cubes"."""
         if not 2 <= (size := self._size(_things(part))) <= len(NUMBERS):
             raise Unsayable
-        return f"{self.said(size, many)} {self.counted(part, many)}"
+        return f"{self.said(size, many)} {self._counted(_things(part))}"
 
     def adjectives(self, things: Things, many: bool) -> str:
         """With the noun left out, as in "more shiny than matte cubes"."""
@@ -189,6 +230,10 @@ class Speaker:
     def single_after(self, things: Things, many: bool) -> str:
         return self.after(things, False)
 
+    def denied(self, things: Things, many: bool) -> str:
+        """What follows "not", which would seem to end at an "and"."""
+        return self.a(things, many) if len(things.conditions) > 1 else self.be(things, many)
+
     def a(self, things: Things, many: bool) -> str:
         return self._nominal(things, True) if many else f"a {self._nominal(things, False)}"
 
@@ -198,14 +243,34 @@ class Speaker:
             raise Unsayable
         step = things.pick or things.conditions[0]
         if isinstance(step, Label):
+            if self.random() < 0.3 and self._entries(step)[0].abilities:
+                return f"{self.say('can')} {self.can(things, many)}"
             features = [self._choice(it.features) for it in self._entries(step)]
             return f"{'have' if many else 'has'} {self._listed(features, 'or')}"
         return self._step(step, "does", many)
 
+    def can(self, things: Things, many: bool) -> str:
+        match things:
+            case Things([Label(name, [value])], None):
+                return self._choice(self.lexicon.entries[name, value].abilities)
+        raise Unsayable
+
+    def inverse(self, things: Things, many: bool) -> str:
+        """How the object that they are related to lies to them: "behind" for "in front of"."""
+        self.relatum(things, many)
+        return self._step(things.pick or things.conditions[0], "inverse", many)
+
+    def relatum(self, things: Things, many: bool) -> str:
+        match things.parts:
+            case [Step(slots={"R": Reference(determiner="the") as reference})]:
+                if self._is(reference, "labels") or isinstance(reference.things.pick, Ranked):
+                    return self._reference(reference)
+        raise Unsayable
+
     def do(self, things: Things, many: bool) -> str:
         """After "do" or "does"."""
         said = self.does(things, True)
-        if " no " in said:
+        if " no " in said or said.startswith(("can", "will", "could")):
             raise Unsayable
         return said.removeprefix("do ")
 
@@ -218,6 +283,12 @@ class Speaker:
             except Unsayable:
                 pass
         return f"{'are' if many else 'is'} {self.be(things, many)}"
+
+    def singling(self, things: Things, many: bool) -> str:
+        """A verb that tells which one is meant. Only then is "on the left" the leftmost."""
+        if things.pick and f"{things.pick.phrases}.the_one_is" in self.phrases:
+            return f"is {self._step(things.pick, 'the_one_is', many)}"
+        return self.verb(things, many)
 
     def after(self, things: Things, many: bool) -> str:
         """What follows a noun."""
@@ -246,6 +317,8 @@ class Speaker:
 
     def _reference(self, reference: Reference) -> str:
         things, determiner = reference.things, reference.determiner
+        if reference is self._introduced:
+            return "it"
         if determiner == "all":
             size, is_ranked = self._size(things), isinstance(things.pick, Ranked)
             share = 1 if is_ranked else 0.45 if size == 2 else 0.2 if 2 < size < 6 else 0
@@ -253,7 +326,12 @@ class Speaker:
                 size = things.pick.stop
             number = self.said(size, True) if self.random() < share else ""
             article = "these" if self.random() < (0.02 if things.parts else 0.15) else "the"
-            return f"{article} {number} {self.counted(things, True)}"
+            text = f"{article} {number} {self._counted(things)}"
+            if size == 2 and self.random() < 0.12 and self._is(things, "labels"):
+                first, second = each(things.members(self.picture))
+                if self.picture.related["near"][first] >> second & 1:
+                    return f"{text} {self.say('together')}"
+            return text
         if determiner != "the":
             name = f"determiner.{determiner}"
             return self.say(name, False, {"A": things, "N": reference.number})
@@ -266,8 +344,11 @@ class Speaker:
                 pass
         return f"{self.say('the' if things.pick else 'the only')} {self._nominal(things, False)}"
 
+    def _counted(self, things: Things) -> str:
+        return self._nominal(things, True, "and" if self.random() < 0.6 else "or")
+
     def _nominal(self, things: Things, many: bool, joiner: str = "or") -> str:
-        noun = self._noun_of(things.conditions) if self.random() < 0.94 else None
+        noun = self._noun_of(things.conditions) if self.random() < 0.955 else None
         before: list[tuple[float, str]] = []
         after: list[Step] = []
         is_shuffled = self.random() < 0.15
@@ -280,10 +361,10 @@ class Speaker:
                 )
                 return f"{first} {joiner} {second}"
             is_label = isinstance(condition, Label)
-            if self.random() < (0.95 if is_label else 0.7 if things.pick else 0.3):
+            if self.random() < (0.97 if is_label else 0.7 if things.pick else 0.3):
                 try:
                     place = self._place_of_adjective.get(getattr(condition, "attribute", ""), 0.5)
-                    said = self._before(condition, joiner)
+                    said = self._before(condition, joiner, many and not things.pick)
                     before.append((self.random() if is_shuffled else place, said))
                     continue
                 except Unsayable:
@@ -294,9 +375,12 @@ class Speaker:
             nouns = [self._choice(it.nouns) for it in self._entries(noun)]
             head = self._listed([plural(it) for it in nouns] if many else nouns, joiner)
         else:
-            head = self.say("thing", many)
+            # "How many shapes" asks for their kinds.
+            head = self.say("thing" if things.parts else "anything", many)
         comma = ", " if len(before) > 1 and self.random() < 0.06 else " "
         text = f"{comma.join([it for _, it in sorted(before)])} {head}"
+        if self.random() < (0.015 if things.parts else 0.04):
+            text += f" {self.say('in_view', many)}"
         if len(after) == 1:
             text += f" {self._after(after[0], many)}"
         elif after:
@@ -321,9 +405,13 @@ class Speaker:
         both = "both " * (len(conditions) == 2 and " and " in said and self.random() < 0.25)
         return f"{self.say('that')} {'are' if many else 'is'} {both}{said}"
 
-    def _before(self, condition: Step, joiner: str) -> str:
+    def _before(self, condition: Step, joiner: str, many: bool = False) -> str:
         if isinstance(condition, Label):
-            words = [self._choice(it.adjectives) for it in self._entries(condition)]
+            is_relative = many and self.random() < 0.08
+            words = [
+                self._choice((is_relative and it.plural_adjectives) or it.adjectives)
+                for it in self._entries(condition)
+            ]
             return self._listed(words, joiner)
         return self._step(condition, "before", False)
 
@@ -403,6 +491,13 @@ class Speaker:
 
 def _things(part: Things | Reference) -> Things:
     return part.things if isinstance(part, Reference) else part
+
+
+def _numberless(things: Things) -> Things:
+    """The words "the two largest cubes" cannot do without its number."""
+    if isinstance(things.pick, Ranked) and things.pick.stop - things.pick.start > 1:
+        raise Unsayable
+    return things
 
 
 def _is_closed(step: Step) -> bool:

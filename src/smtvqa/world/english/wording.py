@@ -21,6 +21,8 @@ class Words:
     adjectives: Synonyms = ()  # "shiny"
     predicates: Synonyms = ()  # "made of metal", after "is" or a noun
     features: Synonyms = ()  # "a shiny finish", after "has" or "with"
+    abilities: Synonyms = ()  # "roll", after "can"
+    plural_adjectives: Synonyms = ()  # "larger", which picks one object if its noun is singular
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,8 @@ class Entry:
     adjectives: list[str]
     predicates: list[str]
     features: list[str]
+    abilities: list[str]
+    plural_adjectives: list[str]
 
 
 class Lexicon:
