@@ -329,6 +329,7 @@ class Drawer:
         if depth and self.chance(0.16):
             # Two phrases that both end in a description would be ambiguous.
             styles = ["not", "not", "values"] + ["relation", "relation", "same"] * (not pick.parts)
+            styles += ["side"] * (pick.phrases in ("largest", "smallest"))
             conditions, avoid = self.conditions(
                 self.choice(styles), depth * (not pick.parts), avoid
             )

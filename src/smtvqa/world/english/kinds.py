@@ -74,7 +74,7 @@ def split(draw: Drawer, things: Things) -> tuple[Things, Things]:
         labels = [it for it in conditions if not it.operator]
         adjectives = [it for it in labels if attributes_of([it]) != [draw.noun]]
         last = draw.choice(adjectives if adjectives and draw.chance(0.8) else labels)
-        said_of = conditions if draw.chance(0.2) else [last]
+        said_of = conditions if draw.chance(0.17) else [last]
     return Things([it for it in conditions if it not in said_of]), Things(said_of)
 
 
@@ -97,8 +97,9 @@ def _value(picture: Picture, name: str, objects: int) -> str:
 
 
 def count(draw: Drawer) -> Question:
-    things = draw.some(draw.depth(), plain=0.45, stray=0.55)
-    return Question("count", *_about(draw, "count", things, 0.38), things.count, True)
+    things = draw.some(draw.depth(), plain=0.5, stray=0.55)
+    phrase, slots = _about(draw, "count", things, 0.38)
+    return Question("count", phrase if things.parts else "count.all", slots, things.count, True)
 
 
 def _two_sets(draw: Drawer, plain: float = 0.85) -> tuple[Things, Things]:

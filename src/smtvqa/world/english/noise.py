@@ -40,6 +40,9 @@ _SLIPS = [
         ("what is the", "what the"),
         (r"(how many (?:\w+ )?\w+[^s])s (are|do)", r"\1 \2"),
         (r"\?$", "/"),
+        ("'s ", "s "),
+        (r"(what \w+) is ", r"\1 in "),
+        (r"(what is the \w+) of the ", r"\1 the "),
     ]
 ]
 _BRITISH = {"color": "colour", "center": "centre", "gray": "grey"}

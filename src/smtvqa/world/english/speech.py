@@ -187,7 +187,7 @@ class Speaker:
     def unnumbered(self, reference: Reference, many: bool) -> str:
         if reference.things.pick:
             return self._reference(reference)
-        return f"{'these' if self.random() < 0.07 else 'the'} {self.counted(reference, many)}"
+        return f"{self.say('the plural')} {self.counted(reference, many)}"
 
     def numbered(self, part: Things | Reference, many: bool) -> str:
         """As in "all three cubes"."""
@@ -325,8 +325,7 @@ class Speaker:
             if isinstance(things.pick, Ranked):
                 size = things.pick.stop
             number = self.said(size, True) if self.random() < share else ""
-            article = "these" if self.random() < (0.02 if things.parts else 0.15) else "the"
-            text = f"{article} {number} {self._counted(things)}"
+            text = f"{self.say('the plural')} {number} {self._counted(things)}"
             if size == 2 and self.random() < 0.12 and self._is(things, "labels"):
                 first, second = each(things.members(self.picture))
                 if self.picture.related["near"][first] >> second & 1:
@@ -375,8 +374,7 @@ class Speaker:
             nouns = [self._choice(it.nouns) for it in self._entries(noun)]
             head = self._listed([plural(it) for it in nouns] if many else nouns, joiner)
         else:
-            # "How many shapes" asks for their kinds.
-            head = self.say("thing" if things.parts else "anything", many)
+            head = self.say("thing", many)
         comma = ", " if len(before) > 1 and self.random() < 0.06 else " "
         text = f"{comma.join([it for _, it in sorted(before)])} {head}"
         if self.random() < (0.015 if things.parts else 0.04):
