@@ -1,6 +1,7 @@
 """NLVR (Suhr et al., 2017): true and false sentences about three boxes of shapes."""
 
 import re
+import tomllib
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -34,6 +35,7 @@ class Nlvr(Benchmark):
     name = "nlvr"
     val_splits = evaluated_splits = ("dev",)
     is_scored_by_id = True
+    wording = tomllib.loads(Path(__file__).with_suffix(".toml").read_text(encoding="utf-8"))
 
     def recognises(self, path: Path, head: Mapping[str, Any]) -> bool:
         return {"sentence", "structured_rep"} <= head.keys()

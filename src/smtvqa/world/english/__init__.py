@@ -2,6 +2,7 @@
 
 `drawing` draws the `meanings` of descriptions for a `picture`, `kinds` puts them into questions,
 `speech` words them from `phrases` and a `wording`, and `asking` keeps the answers balanced.
+`holders` has the sentences about containers, whose `contents` are tried on `pools` of scenes.
 """
 
 from smtvqa.world.english.asking import Asked, ask_about

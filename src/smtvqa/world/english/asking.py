@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 from smtvqa.core.errors import InputError
 from smtvqa.core.schema import (
-    CONTAINER,
     NOT_UNDERSTOOD,
     NOTHING_FITS,
     SEVERAL_FIT,
@@ -17,6 +16,7 @@ from smtvqa.core.schema import (
     answer_text,
 )
 from smtvqa.world.english.drawing import DIRECTIONS, Drawer
+from smtvqa.world.english.holders import about_containers
 from smtvqa.world.english.kinds import KINDS, Kind, Question
 from smtvqa.world.english.meanings import IllPosed, Reference, Things, Unfit
 from smtvqa.world.english.noise import spoiled, written
@@ -54,6 +54,8 @@ def ask_about(
 ) -> Iterator[Asked]:
     """`count` questions, spread over the pictures and roughly in their order.
 
+    Where scenes have containers, the sentences about those come first.
+
     The regions' leading features are the chances of the values of `attributes`. With `refusals`,
     some questions have no answer but the reason why. `typos` is the share of questions with one.
     No question has a composition in `hold_out`, and each has one in `only` if that is given.
@@ -63,6 +65,13 @@ def ask_about(
     places = [n for n, it in enumerate(regions) if len(it.boxes_N4)]
     if count > 0 and not (places and asker.drawer.values):
         raise InputError("there is nothing to ask about: no picture has an object with a label")
+    if not (hold_out or only):  # statements about containers name no compositions
+        for it in about_containers(regions, attributes, count, wording or Wording(), asker.rng):
+            count -= 1
+            text = written(it.text, asker.rng, typos)
+            yield Asked(it.picture, text, it.answer, f"containers: {it.kind}", frozenset())
+    if count <= 0:
+        return
     if count < len(places):
         places = sorted(
             asker.rng.sample(places, min(len(places), max(count, _MOST_PICTURES_A_BATCH)))
@@ -92,7 +101,7 @@ class _Asker:
         self.drawer = Drawer(attributes, rng)
         self.speaker = Speaker(Lexicon(attributes, wording), rng)
         self.kinds = KINDS
-        self.weights = list(accumulate(_weight(it, CONTAINER in attributes) for it in self.kinds))
+        self.weights = list(accumulate(it.weight for it in self.kinds))
         shares = REFUSAL_SHARES if refusals else {}
         self.outcomes = ["", *shares]
         self.outcome_weights = list(accumulate([1 - sum(shares.values()), *shares.values()]))
@@ -201,9 +210,3 @@ class _Asker:
             raise IllPosed
         self.counts[key, answer] += 1
         self.counts[key] += 1
-
-
-def _weight(kind: Kind, has_containers: bool) -> float:
-    if has_containers and kind.weight_with_containers is not None:
-        return kind.weight_with_containers
-    return kind.weight

@@ -49,7 +49,6 @@ class Kind(NamedTuple):
     name: str
     draw: Callable[[Drawer], Question]
     weight: float
-    weight_with_containers: float | None = None  # if that is another
 
 
 COMPARISONS = {

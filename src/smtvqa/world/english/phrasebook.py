@@ -49,18 +49,25 @@ _WEIGHT = re.compile(r"(\d+)(?: |$)")
 def phrasebook() -> dict[str, list[Line]]:
     """The phrase `is` of the table `behind` is named "behind.is"."""
     return {
-        name: _choice(_TOKEN.findall("|".join(map(str.strip, text.strip().splitlines())))[::-1])
+        name: lines
         for path in sorted(Path(__file__).with_name("phrases").glob("*.toml"))
-        for name, text in _flattened(tomllib.loads(path.read_text(encoding="utf-8")))
+        for name, lines in parsed(tomllib.loads(path.read_text(encoding="utf-8"))).items()
     }
 
 
-def _flattened(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
+def parsed(table: Mapping[str, Any]) -> dict[str, list[Line]]:
+    texts = {
+        name: "|".join(map(str.strip, it.strip().splitlines())) for name, it in flattened(table)
+    }
+    return {name: _choice(_TOKEN.findall(it)[::-1]) if it else [] for name, it in texts.items()}
+
+
+def flattened(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
     for key, value in table.items():
         if isinstance(value, str):
             yield prefix + key, value
         else:
-            yield from _flattened(value, f"{prefix}{key}.")
+            yield from flattened(value, f"{prefix}{key}.")
 
 
 def _choice(tokens: list[str]) -> list[Line]:

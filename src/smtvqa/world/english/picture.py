@@ -32,19 +32,23 @@ def each(objects: int) -> tuple[int, ...]:
     return tuple(n for n in range(objects.bit_length()) if objects >> n & 1)
 
 
-def pictures_of(regions: Sequence[Regions], attributes: Attributes) -> list[Picture]:
-    columns = [(name, value) for name, values in attributes.items() for value in values]
+def layout_of(regions: Sequence[Regions], attributes: Attributes) -> Layout:
+    columns = sum(map(len, attributes.values()))
     counts = [len(it.boxes_N4) for it in regions]
     most = max(1, *counts)
-    labels_BNV = _padded([it.features_NF[:, : len(columns)] for it in regions], most)
-    positions_BN2 = _padded([it.positions_N2 for it in regions], most)
-    layout = Layout(
-        torch.from_numpy(labels_BNV),
+    return Layout(
+        torch.from_numpy(_padded([it.features_NF[:, :columns] for it in regions], most)),
         torch.from_numpy(_padded([it.boxes_N4 for it in regions], most)),
-        torch.from_numpy(positions_BN2),
+        torch.from_numpy(_padded([it.positions_N2 for it in regions], most)),
         torch.arange(most) < torch.tensor(counts)[:, None],
         attributes,
     )
+
+
+def pictures_of(regions: Sequence[Regions], attributes: Attributes) -> list[Picture]:
+    columns = [(name, value) for name, values in attributes.items() for value in values]
+    counts, layout = [len(it.boxes_N4) for it in regions], layout_of(regions, attributes)
+    labels_BNV, positions_BN2 = layout.labels_BNV.numpy(), layout.positions_BN2.numpy()
     relations_BRN = _sets(layout.relations_BRNN.numpy())
     labelled_BV = _sets(labels_BNV.transpose(0, 2, 1) > 0.5)
     scores_BON, distances_BNN = layout.scores_BON.tolist(), layout.distances_BNN.tolist()

@@ -29,7 +29,6 @@ from smtvqa.world.english.phrasebook import (
     Include,
     Line,
     Slot,
-    phrasebook,
 )
 from smtvqa.world.english.picture import Picture, each
 from smtvqa.world.english.wording import Entry, Lexicon, plural
@@ -50,7 +49,12 @@ class Speaker:
     picture: Picture
 
     def __init__(self, lexicon: Lexicon, rng: Random) -> None:
-        self.lexicon, self.rng, self.random, self.phrases = lexicon, rng, rng.random, phrasebook()
+        self.lexicon, self.rng, self.random, self.phrases = (
+            lexicon,
+            rng,
+            rng.random,
+            lexicon.phrases,
+        )
         self._introduced: Reference | None = None
         usual = ["size", *(it for it in lexicon.names if it != "size")]
         self._place_of_adjective = {name: n for n, name in enumerate(usual)}

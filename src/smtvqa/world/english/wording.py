@@ -3,12 +3,13 @@
 import re
 import tomllib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeAlias
 
 from smtvqa.core.schema import ABSENT, Attributes
+from smtvqa.world.english.phrasebook import flattened, parsed, phrasebook
 
 Synonyms: TypeAlias = Sequence[str] | Mapping[str, int]  # equally likely, or each with a weight
 
@@ -23,6 +24,7 @@ class Words:
     features: Synonyms = ()  # "a shiny finish", after "has" or "with"
     abilities: Synonyms = ()  # "roll", after "can"
     plural_adjectives: Synonyms = ()  # "larger", which picks one object if its noun is singular
+    parts: Synonyms = ()  # "top", as in "the top of a tower"
 
 
 @dataclass(frozen=True)
@@ -31,6 +33,23 @@ class Wording:
 
     labels: Mapping[str, Words] = field(default_factory=dict)
     attributes: Mapping[str, Synonyms] = field(default_factory=dict)
+    # Tables like those of `phrases/`. An empty text rules out what needs that phrase.
+    phrases: Mapping[str, Any] = field(default_factory=dict)
+    # By a container's label, the `labels` and `phrases` that differ for it and what it holds.
+    within: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    container_share: float = 0.7  # of the questions about scenes that have containers
+    statement_share: float = 0.3  # of those among them that get yes or no
+
+    def __post_init__(self) -> None:
+        """A benchmark gives plain data, with a mapping for each `Words`."""
+        given: Mapping[str, Any] = self.labels
+        labels = {name: it if isinstance(it, Words) else Words(**it) for name, it in given.items()}
+        object.__setattr__(self, "labels", labels)
+
+    def inside(self, label: str) -> "Wording":
+        own = self.within[label]
+        phrases = dict(flattened(self.phrases)) | dict(flattened(own.get("phrases", {})))
+        return replace(self, labels={**self.labels, **own.get("labels", {})}, phrases=phrases)
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,6 +62,7 @@ class Entry:
     features: list[str]
     abilities: list[str]
     plural_adjectives: list[str]
+    parts: list[str]
 
 
 class Lexicon:
@@ -50,12 +70,13 @@ class Lexicon:
 
     def __init__(self, attributes: Attributes, wording: Wording | None = None) -> None:
         wording, built_in = wording or Wording(), _built_in()
+        self.phrases = phrasebook() | parsed(wording.phrases)
         self.noun = noun_attribute(attributes)
         # "Square" stands for a cube only where nothing is labelled a square.
         taken = {*attributes, *(value for values in attributes.values() for value in values)}
         self.names = {
-            name: _repeated(wording.attributes.get(name, ()))
-            or _repeated(built_in["attributes"].get(name, ()), taken - {name})
+            name: repeated(wording.attributes.get(name, ()))
+            or repeated(built_in["attributes"].get(name, ()), taken - {name})
             or [_spoken(name)]
             for name in attributes
         }
@@ -72,7 +93,7 @@ class Lexicon:
             words = Words(**_built_in()["labels"].get(name, {}).get(value, {}))
         else:
             taken = set()
-        entry = Entry(*(_repeated(getattr(words, it.name), taken) for it in fields(Words)))
+        entry = Entry(*(repeated(getattr(words, it.name), taken) for it in fields(Words)))
         if is_noun and not entry.nouns:
             entry.nouns.append(_spoken(value))
         if not is_noun and not entry.adjectives:
@@ -104,7 +125,7 @@ def _spoken(name: str) -> str:
     return name.replace("_", " ")
 
 
-def _repeated(synonyms: Synonyms, taken: frozenset[str] | set[str] = frozenset()) -> list[str]:
+def repeated(synonyms: Synonyms, taken: frozenset[str] | set[str] = frozenset()) -> list[str]:
     weights = synonyms if isinstance(synonyms, Mapping) else dict.fromkeys(synonyms, 1)
     return [word for word, weight in weights.items() if word not in taken for _ in range(weight)]
 
