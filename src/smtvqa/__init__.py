@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from smtvqa.core.errors import InputError
 
 if TYPE_CHECKING:
-    from smtvqa.core.batch import Batch, Output, Sizes
+    from smtvqa.core.batch import Batch, Doubt, Output, Sizes
     from smtvqa.core.distributed import distributed
     from smtvqa.core.schema import Regions
     from smtvqa.core.settings import Settings
@@ -27,6 +27,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Batch",
+    "Doubt",
     "Extractor",
     "InputError",
     "Model",
@@ -53,6 +54,7 @@ __all__ = [
 # Imported on first use, so that `--help` and `generate` do not wait for torch.
 _HOMES = {
     "Batch": "core.batch",
+    "Doubt": "core.batch",
     "Extractor": "vision.extractor",
     "Model": "models.base",
     "Output": "core.batch",

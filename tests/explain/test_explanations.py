@@ -45,7 +45,8 @@ def rounded(chances):
     return [round(it) for it in chances]
 
 
-def test_an_explanation_is_the_answer_with_more(clevr, picture):
+def test_an_explanation_is_the_answer_with_more(picture):
+    clevr = smtvqa.load(guess=True)
     question = "What is the color of the thing left of the cube?"
     answer, explanation = clevr.ask(picture, question), clevr.explain(picture, question)
     assert vars(answer).items() <= vars(explanation).items()

@@ -82,7 +82,7 @@ def test_a_moved_run_answers_the_same_in_another_process(
 
 def test_ask_agrees_with_predict(run, world, val_scenes):
     scenes = {s["image_filename"]: s for s in json.loads(val_scenes.read_text())["scenes"]}
-    predictor = smtvqa.load(run)
+    predictor = smtvqa.load(run, guess=True)
     for record in smtvqa.predict(run, world)[::25]:
         answer = predictor.ask(scenes[record["image"]], record["question"])
         assert answer.answer == record["answer"]
@@ -90,7 +90,7 @@ def test_ask_agrees_with_predict(run, world, val_scenes):
 
 
 def test_odd_questions_get_an_answer_or_a_message(run, val_scenes):
-    predictor, scene = smtvqa.load(run), json.loads(val_scenes.read_text())["scenes"][0]
+    predictor, scene = smtvqa.load(run, guess=True), json.loads(val_scenes.read_text())["scenes"][0]
     for question in ["Count the teal cubes.", "Cuont the cbues", "Count the cubés", "Any 🙂?"]:
         assert predictor.ask(scene, question).answer in predictor.run.vocabulary.answers
     assert predictor.ask(scene, "Count the teal cubes!").unknown_words == ["teal"]
@@ -169,14 +169,14 @@ def test_output_that_is_not_finite_is_never_scored(run, world, tmp_path):
 
 
 def test_unknown_words_are_reported(run, question_file, val_questions, val_scenes, capsys):
-    texts = ["Count the grey cubes.", "Count the cubes."]
+    texts = ["Count the teal cubes.", "Count the cubes."]
     source = question_file(
         [val_questions[0] | {"question": text, "question_index": text} for text in texts]
     )
     assert smtvqa.evaluate(run, source, scenes=val_scenes).with_unknown_words == 50
     assert "1 of 2 questions have words" in capsys.readouterr().err
     records = smtvqa.predict(run, source, scenes=val_scenes)
-    assert [record["unknown_words"] for record in records] == [["grey"], []]
+    assert [record["unknown_words"] for record in records] == [["teal"], []]
 
 
 @pytest.mark.parametrize(

@@ -120,7 +120,7 @@ def test_it_declines_a_word_that_it_never_learned(clevr, picture):
         answer = clevr.ask(picture, question)
         assert answer.answer is None
         assert f"never learned the word '{word}'" in answer.reason
-    assert "'colour' (it knows 'color')" in clevr.ask(picture, "What colour is the cube?").reason
+    assert "'colors' (it knows 'color')" in clevr.ask(picture, "How many colors are there?").reason
 
 
 def test_a_declined_question_counts_as_wrong(question_file, picture, things, tmp_path):

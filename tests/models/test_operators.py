@@ -88,7 +88,7 @@ def test_added_operators_are_trained_stored_and_explained(
     stored = stored_settings(tmp_path / "run")
     assert (stored["bank"][-2:], stored["tests"][-1]) == (["negate", "near"], "at least")
 
-    predictor = smtvqa.load(tmp_path / "run")
+    predictor = smtvqa.load(tmp_path / "run", guess=True)
     model = predictor.model
     assert model.lexicon.entries["reach"].any()
     assert model.lexicon.entries["number"].any()

@@ -168,7 +168,10 @@ def test_a_count_that_is_no_answer_is_explained_scored_and_validated(trained, tm
 
 
 def test_words_that_training_never_saw_change_nothing(trained):
-    predictor, scene = smtvqa.load(trained / "run"), scene_of(*["small red metal cube"] * 8)
+    predictor, scene = (
+        smtvqa.load(trained / "run", guess=True),
+        scene_of(*["small red metal cube"] * 8),
+    )
     plain, wordy = (
         predictor.ask(scene, question)
         for question in (

@@ -56,8 +56,12 @@ def ask(
     for answer in answers:
         for new, known in answer.read_as.items():
             say(f"reading {new!r} as {known!r}")
+        for words in answer.ignored:
+            say(f"leaving out {words!r}")
         if answer.unknown_words and answer.answer is not None:
             say(f"warning: the run was not trained on {', '.join(map(repr, answer.unknown_words))}")
+        elif answer.doubt and answer.answer is not None:
+            say(f"warning: this is a guess. {answer.doubt}")
     if as_json:
         shown = [
             {k: v for k, v in dataclasses.asdict(it).items() if k != "steps"} for it in answers
@@ -65,6 +69,8 @@ def ask(
         tables.print_json(shown if len(shown) > 1 else shown[0])
     else:
         print(*map(tables.answer_line, answers), sep="\n")
+        if any(it.reason for it in answers):
+            say("--guess answers anyway")
 
 
 @app.command()
@@ -95,9 +101,10 @@ def serve(
         list[Path] | None, Option(help="Give it twice to compare two. Default: clevr.")
     ] = None,
     port: Annotated[int, Option(help="0 takes any free one.")] = 7860,
+    guess: Guess = False,
 ) -> None:
     """Serve a page, to this computer only, on which to ask and step through the reasoning."""
-    smtvqa.serve(run or (), port=port)
+    smtvqa.serve(run or (), port=port, guess=guess)
 
 
 @app.command()

@@ -65,6 +65,12 @@ def print_scores(result: "Scores") -> None:
 
 def print_evaluation(result: "Evaluation") -> None:
     print_scores(result)
+    right = result.among_answered
+    print(
+        f"Guessing, it has {result.guessing.accuracy:.1f}%. Declining, as ask does, it answers "
+        f"{result.answered:.1f}%"
+        + (f", and has {right.accuracy:.1f}% of those right." if right else ".")
+    )
     print(_INPUT_NOTES[result.input])
     if result.input != "scene":
         print(f"Features: {result.extractor}")

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, redirect_stderr, redirect_stdout
 from datetime import timedelta
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 import torch.distributed as dist
@@ -13,6 +13,7 @@ from torch import Tensor
 
 from smtvqa.core.errors import InputError
 
+_Value = TypeVar("_Value")
 _PATIENCE = timedelta(hours=12)  # the others wait while the main process prepares data
 _patient_groups: list[Any] = []  # one within `distributed`. The user's own group is not ours to use
 
@@ -60,6 +61,15 @@ def all_sum(tensor: Tensor) -> Tensor:
     summed = tensor.detach().clone()
     dist.all_reduce(summed)
     return summed
+
+
+def all_merged(own: dict[int, _Value]) -> dict[int, _Value]:
+    """The entries of all processes, which each of them must ask for."""
+    if world_size() == 1:
+        return own
+    parts = [own] * world_size()
+    dist.all_gather_object(parts, own, _patient_groups[-1])
+    return {key: value for part in parts for key, value in part.items()}
 
 
 def barrier() -> None:

@@ -2,8 +2,8 @@
 
 import itertools
 import re
-from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import asdict, dataclass, field, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Self
@@ -61,7 +61,6 @@ class Split:
     questions: pa.Table
     regions: RegionStore
     left_out: pa.Table | None = None  # the unusable questions, each with its `row` among all
-    read_as: Mapping[str, str] = field(default_factory=dict)  # known words in place of new ones
     find_thumbnails: Callable[[], Thumbnails] = Thumbnails
     detected_attributes: Attributes | None = None  # of the detector that gave the features
 
@@ -175,17 +174,6 @@ class Split:
         """`other` is from `asking`. Its rows are blank in the columns that it lacks."""
         both = pa.concat_tables([self.questions, other.questions], promote_options="default")
         return replace(self, questions=both, left_out=None)
-
-    def words_among(self, wanted: Collection[str]) -> list[list[str]]:
-        """For each question, those of its words."""
-        found: list[list[str]] = [[] for _ in range(len(self))]
-        if wanted:
-            words = self.questions["words"].combine_chunks()
-            is_wanted = pc.is_in(words.flatten(), pa.array(list(wanted)))
-            rows = words.value_parent_indices().filter(is_wanted).to_pylist()
-            for row, word in zip(rows, words.flatten().filter(is_wanted).to_pylist(), strict=True):
-                found[row].append(word)
-        return found
 
     def column(self, name: str) -> list[Any]:
         return self.questions[name].to_pylist()
@@ -346,7 +334,7 @@ class Split:
             words.indices.to_numpy(),
             tags.indices.to_numpy(),
             heads.flatten().to_numpy() + np.repeat(starts[:-1], lengths),
-            [self.read_as.get(word, word) for word in words.dictionary.to_pylist()],
+            words.dictionary.to_pylist(),
             tags.dictionary.to_pylist(),
         )
 

@@ -17,7 +17,7 @@ from smtvqa.core.files import read_json, write_file, write_json
 from smtvqa.core.schema import Attributes
 from smtvqa.data.prepared import Split
 from smtvqa.datasets.scoring import Rule, answer_key, plain_spelling
-from smtvqa.text.phrases import is_mark, usual_roles
+from smtvqa.text.phrases import usual_roles
 from smtvqa.text.tokenizer import WordTokenizer
 from smtvqa.vision.extractor import columns_of, is_generic
 
@@ -105,16 +105,6 @@ class Vocabulary:
         """By column, all that a model which counts could answer about the split's pictures."""
         columns = len(self.answers) + split.region_counts.max(initial=0) + 1
         return list(map(self.answer_at, range(columns)))
-
-    def unknown_words(self, split: Split) -> list[list[str]]:
-        """For each question, its words that training never had."""
-        return split.words_among(
-            {
-                word
-                for word in split.parses.word_list
-                if word not in self.roles and not is_mark(word)
-            }
-        )
 
     def save(self, folder: Path) -> None:
         write_file(folder / _TOKENIZER, self.tokenizer.to_json().encode())

@@ -26,7 +26,9 @@ class Answer:
     steps: list[AnswerStep]  # empty for a model without modules
     objects: list[SeenObject]
     reason: str | None = None  # why it declined
-    read_as: dict[str, str] = field(default_factory=dict)  # with embeddings, new words' stand-ins
+    read_as: dict[str, str] = field(default_factory=dict)  # the known words for new ones
+    ignored: list[str] = field(default_factory=list)  # harmless new words, which were left out
+    doubt: str | None = None  # why it declined, or would have if it did not guess
 
 
 class Word(NamedTuple):

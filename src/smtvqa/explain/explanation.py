@@ -37,8 +37,6 @@ class Explanation(Answer):
 
 
 def _as_text(it: Explanation) -> str:
-    if it.answer is None:
-        return f"No answer. {it.reason}"
     rows = [_step_cells(it, number) for number in range(len(it.steps))]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
@@ -46,6 +44,8 @@ def _as_text(it: Explanation) -> str:
         sets = [it.ending.objects, *filter(None, [it.ending.other_objects])]
         selected = " against ".join(wording.selection(it, chances) for chances in sets)
         lines.append(f"{wording.ending_of(it.ending)} -> {selected}")
+    if it.answer is None:
+        return "\n".join([*lines, *wording.notes_on(it), f"No answer. {it.reason}"])
     others = ", ".join(
         f"{name} {p:.2f}" for name, p in list(it.likeliest.items())[1:3] if p >= 0.005
     )

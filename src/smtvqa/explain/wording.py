@@ -59,9 +59,13 @@ def ending_of(ending: Ending) -> str:
 
 def notes_on(it: Answer) -> list[str]:
     notes = [f"It reads {new!r} as {known!r}." for new, known in it.read_as.items()]
+    if it.ignored:
+        notes.append(f"It leaves out {first_few([repr(words) for words in it.ignored])}.")
     if it.unknown_words and it.answer is not None:
         words = first_few([repr(word) for word in dict.fromkeys(it.unknown_words)])
         notes.append(f"It was not trained on {words}, so the answer may take no account of that.")
+    elif it.doubt and it.objects and it.answer is not None:
+        notes.append(f"This is a guess. {it.doubt}")
     if not it.objects and it.answer is not None:
         notes.append("It finds no object in the picture.")
     return notes

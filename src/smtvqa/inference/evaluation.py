@@ -18,7 +18,7 @@ from smtvqa.data.rows import repeatable
 from smtvqa.data.source import Source, SourceLike
 from smtvqa.data.spec import Features, InputSpec
 from smtvqa.data.splits import Mask
-from smtvqa.datasets.scoring import Rule, Score, Scores, Spread
+from smtvqa.datasets.scoring import Rule, Score, Scores, Spread, column, scores_by
 from smtvqa.inference.forward import BATCH_SIZE
 from smtvqa.inference.predictor import Answers, Predictor, RunOrPredictor, predictor_of
 from smtvqa.inference.submission import scores_on
@@ -31,6 +31,10 @@ from smtvqa.vision.extractor import digest, input_kind
 class Evaluation(Scores):
     coverage: float  # the best accuracy that the run's list of answers allows
     with_unknown_words: float  # the percentage of questions with a word that training never had
+    # Both ways to answer, whichever of them `accuracy` is for.
+    guessing: Score  # with an answer to every question
+    answered: float  # the percentage of questions that `ask` would not decline
+    among_answered: Score | None  # those alone, pooled over the sets
     on_trained_pictures: int  # questions about a picture that the run was trained on
     unseen_pictures: Score | None  # the other questions alone, where there are both kinds
     chose_checkpoint: int | None  # questions about a picture that did. None if the run cannot tell
@@ -122,6 +126,7 @@ def score_run(
         **vars(scores),
         coverage=data.rule.soft_targets(scored, allowed).ceiling,
         with_unknown_words=100 * sum(map(bool, answers.unknown_words)) / len(data),
+        **_both_ways(data, answers, source.benchmark.is_suite),
         on_trained_pictures=seen,
         unseen_pictures=unseen_score(asked, given, source.benchmark.is_suite),
         chose_checkpoint=asked.validated_questions if predictor.checkpoint == "best" else 0,
@@ -133,22 +138,42 @@ def score_run(
     return ScoredRun(predictor, source, asked.within, data, answers, evaluation)
 
 
+def _both_ways(data: Split, answers: Answers, is_mean_of_sets: bool) -> dict[str, Any]:
+    scored = data.questions.take(places := data.rule.scored(data.questions))
+    marks = data.rule.marks(scored, [answers.guess[it] for it in places])
+    sure = [mark for mark, row in zip(marks, places, strict=True) if not answers.doubt[row]]
+    sets = list(scores_by(column(scored, "set"), marks).values())
+    return {
+        "guessing": Score.mean_of(sets) if is_mean_of_sets else Score.of(marks),
+        "answered": 100 * len(sure) / len(marks),
+        "among_answered": Score.of(sure) if sure else None,
+    }
+
+
 def _rows(
     rule: Rule, questions: pa.Table, answers: Answers, is_trained: Mask
 ) -> list[dict[str, Any]]:
     scored = questions.take(places := rule.scored(questions))
-    given = [answers.record(it) for it in places]
-    marks = rule.marks(scored, [it["answer"] for it in given])
-    correct = map(bool if set(marks) <= {0, 1} else float, marks)
+    given = [answers.record(it) | {"guess": answers.guess[it]} for it in places]
+    marks, guess_marks = (
+        rule.marks(scored, [it[key] for it in given]) for key in ("answer", "guess")
+    )
+    as_mark = bool if {*marks, *guess_marks} <= {0, 1} else float
     records = scored.select(["set", "id", "image", "question", "answer", "template"]).to_pylist()
     return [
         record
         | answer
-        | {"truth": record["answer"], "correct": mark, "type": kind, "on_trained_picture": trained}
-        for record, answer, mark, kind, trained in zip(
+        | {
+            "truth": record["answer"],
+            "correct": as_mark(mark),
+            "guess_correct": as_mark(guess_mark),
+        }
+        | {"type": kind, "on_trained_picture": trained}
+        for record, answer, mark, guess_mark, kind, trained in zip(
             records,
             given,
-            correct,
+            marks,
+            guess_marks,
             rule.breakdown(scored).types,
             is_trained[places].tolist(),
             strict=True,

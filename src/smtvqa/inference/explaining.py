@@ -6,13 +6,14 @@ import numpy as np
 from PIL import Image
 
 from smtvqa.core.batch import Batch, Output
-from smtvqa.core.schema import ABSENT, Regions
-from smtvqa.data.prepared import Split
+from smtvqa.core.schema import ABSENT, Ints, Regions
 from smtvqa.explain.answer import Answer, AnswerStep, Ending, SeenObject, Word
 from smtvqa.explain.explanation import Explanation
+from smtvqa.inference.doubts import REFUSALS
 from smtvqa.inference.forward import answer_chances
 from smtvqa.models import Model
 from smtvqa.models.sets import TESTS
+from smtvqa.runs.rewording import Reworded
 from smtvqa.runs.run import Run
 from smtvqa.vision.extractor import input_kind
 
@@ -56,9 +57,10 @@ def steps_of(run: Run, model: Model, batch: Batch, output: Output, row: int) -> 
 
 
 def explanation_of(
-    run: Run, asked: Split, answer: Answer, output: Output | None, picture: Image.Image | None
+    run: Run, reworded: Reworded, answer: Answer, output: Output | None, picture: Image.Image | None
 ) -> Explanation:
-    """Of one question. A declined one has no output to show."""
+    """Of one question. One that the run could not read has no output to show."""
+    asked, word_W = reworded.typed, reworded.wording(0).places_of_tokens(run.vocabulary)
     (question,), (words,), (tags,), (heads,) = map(
         asked.column, ("question", "words", "tags", "heads")
     )
@@ -69,17 +71,17 @@ def explanation_of(
         question=question,
         model=run.config.model_name,
         input=input_kind(asked.provenance.extractor),
-        words=list(map(Word, _as_typed(words, question), tags, heads)),
+        words=list(map(Word, as_typed(words, question), tags, heads)),
         is_parse_read=getattr(run.config.model, "parsing", False),
-        likeliest=_likeliest(run, output) if output else {},
-        step_words=_step_words(run, [answer.read_as.get(it, it) for it in words], output, steps),
+        likeliest=_likeliest(run, output) if output and not answer.reason else {},
+        step_words=_step_words(word_W, output, steps),
         waiting=trace.waiting_BLN[0, :steps].tolist() if trace else [],
         ending=_ending(run, answer.steps, output) if output else None,
         picture=picture,
     )
 
 
-def _as_typed(words: Sequence[str], question: str) -> Iterator[str]:
+def as_typed(words: Sequence[str], question: str) -> Iterator[str]:
     """The parser's words are the question's letters, lowered and cut up."""
     letters = iter(question)
     for word in words:
@@ -98,16 +100,12 @@ def _likeliest(run: Run, output: Output) -> dict[str, float]:
     for number, chance in zip(numbers, chances, strict=True):
         if output.logits_BA[0, number].isfinite():
             likeliest.setdefault(run.vocabulary.answer_at(number), chance)
-    return likeliest
+    return {answer: chance for answer, chance in likeliest.items() if answer not in REFUSALS}
 
 
-def _step_words(
-    run: Run, words: Sequence[str], output: Output | None, steps: int
-) -> list[list[int]]:
+def _step_words(word_W: Ints, output: Output | None, steps: int) -> list[list[int]]:
     if output is None or output.phrases_BLW is None:
         return [[] for _ in range(steps)]
-    sizes = list(map(len, run.vocabulary.tokenizer.encode(words)))
-    word_W = np.repeat(np.arange(len(words)), sizes)
     return [np.unique(word_W[it]).tolist() for it in output.phrases_BLW[0, :steps].cpu().numpy()]
 
 

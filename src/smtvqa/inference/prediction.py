@@ -61,7 +61,7 @@ def predict(
     records = asked.to_pylist()
     for record in records:
         given = answers.get(record.pop("split"), {}).get(record.pop("row"))
-        record.update(given or Answers([None], [0.0], [_UNUSABLE], [[]], [{}]).record(0))
+        record.update(given or Answers.none(_UNUSABLE).record(0))
     if out is not None and distributed.is_main():
         if format not in ("jsonl", "csv") and (
             count := sum(it["answer"] is None for it in records)

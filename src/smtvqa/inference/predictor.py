@@ -12,8 +12,8 @@ from PIL import Image
 
 from smtvqa.core import distributed
 from smtvqa.core.api import public
-from smtvqa.core.batch import Batch, Output
-from smtvqa.core.errors import InputError, first_few, meant_by
+from smtvqa.core.batch import Batch, Doubt, Output
+from smtvqa.core.errors import InputError, first_few
 from smtvqa.core.hardware import best_device
 from smtvqa.core.progress import Progress, say
 from smtvqa.core.schema import Example, Ints, Regions, Scene, clean_question
@@ -22,8 +22,10 @@ from smtvqa.data.prepared import Split
 from smtvqa.data.source import Source, SourceLike
 from smtvqa.data.spec import Features, InputSpec
 from smtvqa.datasets.scenes import holds_graphs, read_scenes, to_graph, to_scene
-from smtvqa.explain.answer import Answer, AnswerStep
+from smtvqa.explain.answer import Answer, AnswerStep, SeenObject
 from smtvqa.explain.explanation import Explanation
+from smtvqa.inference.declining import reasons_to_decline
+from smtvqa.inference.doubts import doubts_in
 from smtvqa.inference.explaining import explanation_of, seen_objects, steps_of
 from smtvqa.inference.forward import BATCH_SIZE, Inspect, likeliest_answers
 from smtvqa.models import Model
@@ -31,6 +33,7 @@ from smtvqa.runs.checkpoints import load_model
 from smtvqa.runs.compatibility import source_for
 from smtvqa.runs.encoder import Encoder
 from smtvqa.runs.requirements import require_parser
+from smtvqa.runs.rewording import Reworded, Wording
 from smtvqa.runs.run import Run
 from smtvqa.text.neighbours import named_by_user
 from smtvqa.text.parser import parser_identity
@@ -49,18 +52,38 @@ class Answers:
     reason: list[str | None]
     unknown_words: list[list[str]]
     read_as: list[dict[str, str]]
+    ignored: list[list[str]]
+    doubt: list[str | None]
+    guess: list[str | None]  # the answer, also where it is declined
+
+    @classmethod
+    def none(cls, reason: str) -> "Answers":
+        """For one question that could not be put to the run."""
+        return cls([None], [0.0], [reason], [[]], [{}], [[]], [reason], [None])
 
     def record(self, row: int) -> dict[str, Any]:
-        return {name: column[row] for name, column in vars(self).items()}
+        return {name: column[row] for name, column in vars(self).items() if name != "guess"}
 
 
 class Predictor:
+    """Unless it is to `guess`, it declines when it is asked. Over a whole source it does so only
+    with the run's setting `decline`, so that scores and submissions have an answer to everything.
+    """
+
     def __init__(
-        self, encoder: Encoder, model: Model | None = None, checkpoint: str = "best"
+        self,
+        encoder: Encoder,
+        model: Model | None = None,
+        checkpoint: str = "best",
+        guess: bool = False,
     ) -> None:
         self.run, self.encoder, self.checkpoint = encoder.run, encoder, checkpoint
-        self._model = model
+        self.guess, self._model = guess, model
         self._last_picture: tuple[object, Regions] | None = None
+
+    @property
+    def declines_in_bulk(self) -> bool:
+        return self.run.config.training.decline and not self.guess
 
     @property
     def model(self) -> Model:
@@ -81,9 +104,11 @@ class Predictor:
 
         `image` is a path, bytes, a binary file, a PIL image, an array, or a scene.
         """
-        if isinstance(question, str):
-            return self._with_steps(*self._asked(image, [question]))[0]
-        return self._with_steps(*self._asked(image, question)) if question else []
+        if not (questions := [question] if isinstance(question, str) else question):
+            return []
+        asked, regions = self._asked(image, questions)
+        answers = self._with_steps(self.encoder.read(asked), regions, not self.guess)
+        return answers[0] if isinstance(question, str) else answers
 
     @public
     def explain(
@@ -107,7 +132,7 @@ class Predictor:
             image = shown = load_image(image)
         else:
             raise InputError("`picture` goes with a scene. Any other image is its own picture.")
-        return self.explanation(*self._asked(image, [question]), shown)
+        return self.explanation(*self._asked(image, [question]), shown, not self.guess)
 
     def answers(
         self,
@@ -117,28 +142,18 @@ class Predictor:
         is_shared: bool = False,
     ) -> Answers:
         """`inspect` and `is_shared` are `likeliest_answers`'s."""
-        vocabulary, data = self.run.vocabulary, self.encoder.with_stand_ins(data)
-        numbers, confidences = likeliest_answers(
-            self.model, self.encoder.encode(data), batch_size, inspect, is_shared
-        )
-        unknown = vocabulary.unknown_words(data)
-        reasons = _reasons_to_decline(self.run, data, unknown)
-        read_as = [{it: data.read_as[it] for it in own} for own in data.words_among(data.read_as)]
-        confidences[list(map(bool, reasons))] = 0
-        given = [
-            None if reason else vocabulary.answer_at(number)
-            for number, reason in zip(numbers.tolist(), reasons, strict=True)
-        ]
-        return Answers(given, confidences.tolist(), reasons, unknown, read_as)
+        reworded = self.encoder.read(data)
+        return self._answers(reworded, self.declines_in_bulk, inspect, batch_size, is_shared)
 
     def explanation(
-        self, asked: Split, regions: Regions, picture: Image.Image | None
+        self, asked: Split, regions: Regions, picture: Image.Image | None, declines: bool
     ) -> Explanation:
         """`asked` has one question, about those regions."""
         outputs: list[Output] = []
-        (answer,) = self._with_steps(asked, regions, outputs.append)
-        output = None if answer.reason else outputs[0]
-        return explanation_of(self.run, asked, answer, output, picture)
+        reworded = self.encoder.read(asked)
+        (answer,) = self._with_steps(reworded, regions, declines, outputs.append)
+        output = outputs[0] if answer.steps or not answer.reason else None
+        return explanation_of(self.run, reworded, answer, output, picture)
 
     def open(self, given: SourceLike, inputs: InputSpec) -> Source:
         """A source whose questions it is about to answer."""
@@ -160,6 +175,8 @@ class Predictor:
             )
         if read_as := {new: known for it in answers.read_as for new, known in it.items()}:
             say(f"reading {first_few([f'{it!r} as {read_as[it]!r}' for it in sorted(read_as)])}")
+        if ignored := Counter(words for own in answers.ignored for words in own):
+            say(f"leaving out {first_few([repr(words) for words, _ in ignored.most_common()])}")
         if counts := Counter(word for words in answers.unknown_words for word in words):
             commonest = first_few([repr(word) for word, _ in counts.most_common()])
             say(
@@ -168,8 +185,53 @@ class Predictor:
             )
         return answers
 
+    def _answers(
+        self,
+        reworded: Reworded,
+        declines: bool,
+        inspect: Inspect | None,
+        batch_size: int = BATCH_SIZE,
+        is_shared: bool = False,
+    ) -> Answers:
+        vocabulary, data = self.run.vocabulary, reworded.typed
+        encoded, doubts = self.encoder.encode(reworded.split), dict[int, Doubt]()
+
+        def objects_of(row: int) -> list[SeenObject]:
+            regions = data.regions.of_picture(data.image_rows[row])
+            return seen_objects(regions, data.regions.attributes or vocabulary.attributes or {})
+
+        def note(rows: Ints, batch: Batch, output: Output) -> None:
+            found = doubts_in(vocabulary, batch, output, lambda n: objects_of(rows[n]))
+            doubts.update({int(rows[n]): it for n, it in found.items()})
+            if inspect:
+                inspect(rows, batch, output)
+
+        columns, confidences = likeliest_answers(self.model, encoded, batch_size, note, is_shared)
+        all_doubts = distributed.all_merged(doubts) if is_shared else doubts
+        why = reasons_to_decline(vocabulary, reworded, all_doubts, objects_of)
+        reasons = [it if declines else None for it in why]
+        guesses = list(map(vocabulary.answer_at, columns.tolist()))
+        confidences[list(map(bool, reasons))] = 0
+        wordings = [reworded.changed.get(row) or Wording([], []) for row in range(len(data))]
+        if not declines:
+            wordings = [it.when_guessing() if it.guessed_as else it for it in wordings]
+        return Answers(
+            answer=[None if reason else it for it, reason in zip(guesses, reasons, strict=True)],
+            confidence=confidences.tolist(),
+            reason=reasons,
+            unknown_words=[it.unknown for it in wordings],
+            read_as=[it.read_as for it in wordings],
+            ignored=[it.ignored for it in wordings],
+            doubt=why,
+            guess=[*guesses],
+        )
+
     def _with_steps(
-        self, asked: Split, regions: Regions, keep: Callable[[Output], None] = lambda _: None
+        self,
+        reworded: Reworded,
+        regions: Regions,
+        declines: bool,
+        keep: Callable[[Output], None] = lambda _: None,
     ) -> list[Answer]:
         steps: dict[int, list[AnswerStep]] = {}
 
@@ -178,11 +240,18 @@ class Predictor:
             for n, row in enumerate(rows.tolist()):
                 steps[row] = steps_of(self.run, self.model, batch, output, n)
 
-        answers = self.answers(asked, read)
-        objects = seen_objects(regions, self.encoder.attributes_from(asked.provenance.extractor))
+        answers, extractor = (
+            self._answers(reworded, declines, read),
+            reworded.typed.provenance.extractor,
+        )
+        objects = seen_objects(regions, self.encoder.attributes_from(extractor))
+        # Steps show how a doubt arose. Those that missed a word or saw nothing would mislead.
+        for row, reason in enumerate(answers.reason):
+            if reason and (answers.unknown_words[row] or not objects):
+                steps[row] = []
         return [
-            Answer(**answers.record(row), steps=[] if reason else steps[row], objects=[*objects])
-            for row, reason in enumerate(answers.reason)
+            Answer(**answers.record(row), steps=steps[row], objects=[*objects])
+            for row in range(len(steps))
         ]
 
     def _asked(self, image: Subject, questions: Sequence[str]) -> tuple[Split, Regions]:
@@ -248,13 +317,12 @@ def predictor_of(
 ) -> Predictor:
     """With one command's options. A given one stays as it is, and shares what it has loaded."""
     given = run if isinstance(run, Predictor) else Predictor(Encoder(Run.named(run)))
-    changes: dict[str, Any] = {"decline": False} if guess else {}
-    if embeddings is not None:
-        changes["embeddings"] = named_by_user(fspath(embeddings))
+    changes = {} if embeddings is None else {"embeddings": named_by_user(fspath(embeddings))}
     encoder = given.encoder.overridden(changes)
     if embeddings:
         _ = encoder.neighbours  # a wrong name is refused before any long work
-    return Predictor(encoder, given._model if checkpoint == given.checkpoint else None, checkpoint)
+    model = given._model if checkpoint == given.checkpoint else None
+    return Predictor(encoder, model, checkpoint, guess or given.guess)
 
 
 def short_names(predictors: Iterable[Predictor]) -> dict[str, Predictor]:
@@ -297,32 +365,3 @@ def _true_regions(scene: Scene | Mapping[str, Any]) -> Regions:
     for caveat in read.caveats:
         say(f"the scene has {caveat}")
     return scene_regions(read)
-
-
-def _reasons_to_decline(run: Run, data: Split, unknown_words: list[list[str]]) -> list[str | None]:
-    """When a run with `decline=true` says that it cannot answer, where another would guess."""
-    if not run.config.training.decline:
-        return [None] * len(data)
-    # An empty true scene is known to be empty. An empty result may be a picture of anything.
-    sees_nothing = (data.region_counts == 0) & (data.provenance.extractor != SCENE)
-    values = data.unknown_values(run.vocabulary.attributes)
-    return [_reason(run, *each) for each in zip(unknown_words, values, sees_nothing, strict=True)]
-
-
-def _reason(
-    run: Run, unknown_words: list[str], unknown_values: Sequence[str], sees_nothing: bool
-) -> str | None:
-    reasons = ["It finds no object that it knows in the picture."] if sees_nothing else []
-    if unknown_values:
-        reasons.append(f"The scene has what it never learned: {first_few(unknown_values)}.")
-    if unknown_words:
-        words = [_with_hint(word, run) for word in dict.fromkeys(unknown_words)]
-        reasons.append(
-            f"It never learned the word{'s' if len(words) > 1 else ''} {first_few(words)}."
-        )
-    return " ".join(reasons) or None
-
-
-def _with_hint(word: str, run: Run) -> str:
-    alike = [known for known in run.vocabulary.roles if known[0] == word[0] and len(known) > 3]
-    return f"{word!r} (it knows {meant!r})" if (meant := meant_by(word, alike)) else repr(word)

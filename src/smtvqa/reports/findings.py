@@ -88,6 +88,7 @@ def mistakes_in(scored_run: ScoredRun) -> Mistakes:
             data.take(np.array([row])),
             data.regions.of_picture(data.image_rows[row]),
             pictures.get(row),
+            scored_run.predictor.declines_in_bulk,
         )
         for row in shown
     ]
@@ -168,7 +169,7 @@ def learned_by(scored_run: ScoredRun) -> Learned:
     run, model = predictor.run, predictor.model
     rows = np.sort(np.random.default_rng(0).permutation(len(data))[:MOST_QUESTIONS])
     sample = data.take(rows)
-    words = sample.column("words")
+    words = predictor.encoder.read(sample).split.column("words")
     steps: list[AnswerStep] = []
     uses: dict[str, list[_Use]] = defaultdict(list)
 
@@ -176,8 +177,7 @@ def learned_by(scored_run: ScoredRun) -> Learned:
         for n, place in enumerate(places):
             steps.extend(steps_of(run, model, batch, output, n))
             if output.set_trace:
-                read_as = scored_run.answers.read_as[rows[place]]
-                read = [read_as.get(word, word) for word in words[place]]
+                read = words[place]
                 sizes = list(map(len, run.vocabulary.tokenizer.encode(read)))
                 for word, use in _uses(read, sizes, batch, output.set_trace, n, rows[place]):
                     uses[word].append(use)

@@ -20,7 +20,7 @@ from smtvqa.runs.run import CHECKPOINTS, METRICS, Run
 from smtvqa.vision.extractor import digest
 
 _WEIGHTS = "model/"  # in the last checkpoint, which also holds the optimiser
-_ADJUSTABLE = ("decline", "embeddings")  # by the options of a command that answers
+_ADJUSTABLE = ("decline", "embeddings")  # they bear on how a run answers, not on its weights
 
 
 @dataclass

@@ -55,7 +55,7 @@ class TrainSettings(Settings):
     compile: bool | str = setting("auto", choices=("auto", True, False))  # the Transformer blocks
     recompute: bool = False  # their activations in the backward pass, to save memory
     checkpoint_seconds: float = setting(300.0)
-    decline: bool = False  # give no answer to an unknown word, or about a picture without objects
+    decline: bool = False  # in `evaluate` and `predict` too, as `ask` does for every run
     validations: int = setting(10, least=1)
     choose_after: float = setting(0.0, most=1)  # an earlier checkpoint is never the final best
     validation_questions: int = setting(5000, least=1)

@@ -18,8 +18,9 @@ from smtvqa.runs.requirements import (
     require_needs,
     require_parser,
 )
+from smtvqa.runs.rewording import Reworded, Reworder, with_stand_ins
 from smtvqa.runs.run import Run
-from smtvqa.text.neighbours import NEARLY_THE_SAME, RELATED, Neighbours
+from smtvqa.text.neighbours import Neighbours
 from smtvqa.vision.choice import as_in_run, stored_extractor
 from smtvqa.vision.detector.model import DetectorExtractor
 from smtvqa.vision.extractor import (
@@ -82,13 +83,19 @@ class Encoder:
         if not (settings := self.run.config.training).embeddings:
             return None
         require_trusted(Path(settings.embeddings.removeprefix(HF_PREFIX)), self.run.folder)
-        least_cosine = NEARLY_THE_SAME if settings.decline else RELATED
-        return Neighbours(settings.embeddings, self.run.vocabulary.roles, least_cosine)
+        return Neighbours(settings.embeddings, self.run.vocabulary.roles)
 
-    def with_stand_ins(self, split: Split) -> Split:
-        known = self.run.vocabulary.roles
-        new = [it for it in split.parses.word_list if it.isalpha() and it not in known]
-        return replace(split, read_as=self.neighbours.of(new)) if new and self.neighbours else split
+    @cached_property
+    def _reworder(self) -> Reworder:
+        return Reworder(self.run.vocabulary)
+
+    def read(self, split: Split) -> Reworded:
+        """For answering. Training reads every word as it is."""
+        reworded = self._reworder.read(split)
+        has_new = any(word.isalpha() for it in reworded.changed.values() for word in it.unknown)
+        return (
+            with_stand_ins(reworded, self.neighbours) if has_new and self.neighbours else reworded
+        )
 
     def require_extractor(self, identity: str, source: str) -> None:
         known = [self.run.extractor]

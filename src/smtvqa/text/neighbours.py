@@ -25,10 +25,7 @@ _WORDS_PER_PASS, _MOST_PIECES = 256, 16
 class Neighbours:
     """`embeddings` is hf:MODEL, a text encoder, or a text file in GloVe's or fastText's format."""
 
-    def __init__(
-        self, embeddings: str, known: Iterable[str], least_cosine: float = RELATED
-    ) -> None:
-        self._least_cosine = least_cosine
+    def __init__(self, embeddings: str, known: Iterable[str]) -> None:
         self._known = sorted(word for word in known if word.isalpha())
         self._vectors: dict[str, Floats | None] = {}
         if embeddings.startswith(hub.HF_PREFIX):
@@ -41,7 +38,7 @@ class Neighbours:
                 "vectors as text, or '' for none."
             )
 
-    def of(self, words: Iterable[str]) -> dict[str, str]:
+    def of(self, words: Iterable[str], least_cosine: float = RELATED) -> dict[str, str]:
         """Without those that are near no known word. Numbers and symbols are near none."""
         asked = sorted({word for word in words if word.isalpha()}.difference(self._known))
         if not asked:
@@ -51,7 +48,7 @@ class Neighbours:
         (known, known_KD), (asked, asked_AD) = map(self._directions, (self._known, asked))
         found = {}
         for word, asked_D in zip(asked, asked_AD, strict=True) if known else ():
-            if (cosines_K := known_KD @ asked_D).max() >= self._least_cosine:
+            if (cosines_K := known_KD @ asked_D).max() >= least_cosine:
                 found[word] = known[cosines_K.argmax()]
         return found
 

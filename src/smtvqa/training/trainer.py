@@ -50,7 +50,7 @@ class Trainer:
             train = train.followed_by(generated)
         encoded = encoder.encode(train, to_train=True)
         self._validate_every = math.ceil(self.total_steps / settings.validations)
-        val = encoder.with_stand_ins(self._affordable_part(val))
+        val = encoder.read(self._affordable_part(val)).split
         self._val = encoder.encode(val)
         answers = run.vocabulary.answers_about(val)
         self._val_soft_targets = val.rule.soft_targets(val.questions, answers)

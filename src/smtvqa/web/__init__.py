@@ -5,12 +5,17 @@ from os import PathLike
 
 from smtvqa.core.errors import InputError, missing_extra
 from smtvqa.core.schema import ATTRIBUTES
-from smtvqa.inference.predictor import Predictor, RunOrPredictor, load, short_names
+from smtvqa.inference.predictor import Predictor, RunOrPredictor, load, predictor_of, short_names
 from smtvqa.models import Need
 from smtvqa.vision.extractor import SCENE, columns_of
 
 
-def serve(runs: str | PathLike[str] | Sequence[RunOrPredictor] = (), *, port: int = 7860) -> None:
+def serve(
+    runs: str | PathLike[str] | Sequence[RunOrPredictor] = (),
+    *,
+    port: int = 7860,
+    guess: bool = False,
+) -> None:
     """One run or two, by default the shipped model. Returns on Ctrl-C."""
     names = [runs] if isinstance(runs, str | PathLike) else runs
     if len(names) > 2:
@@ -19,9 +24,8 @@ def serve(runs: str | PathLike[str] | Sequence[RunOrPredictor] = (), *, port: in
         )
     if not 0 <= port < 2**16:
         raise InputError(f"--port must be from 0 to 65535, not {port}")
-    loaded = short_names(
-        [it if isinstance(it, Predictor) else load(it) for it in names] or [load()]
-    )
+    opened = [it if isinstance(it, Predictor) else load(it) for it in names] or [load()]
+    loaded = short_names(predictor_of(it, guess=guess) for it in opened)
     for predictor in loaded.values():
         require_askable(predictor)
     with missing_extra("serve", "the page"):
