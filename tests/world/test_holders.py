@@ -71,8 +71,8 @@ READERS = {
     f"there is a {BOX} with only {COLOR}(?: and {COLOR})? (?:item|block)s": lambda boxes, *own: any(
         {it["color"] for it in box} == {COLORS[it] for it in own if it} for box in boxes
     ),
-    f"there is a {BOX} with items of {AMOUNT} different colors": lambda boxes, amount: any(
-        meets(amount, len({it["color"] for it in box})) for box in boxes
+    f"there is a {BOX} with (?:item|block)s of (?:all )?{AMOUNT}(?: different)? colors": lambda boxes, amount: (
+        any(meets(amount, len({it["color"] for it in box})) for box in boxes)
     ),
     f"there is a {BOX} with {AMOUNT} items of which {AMOUNT} (?:is|are) {COLOR}": (
         lambda boxes, whole, share, color: any(

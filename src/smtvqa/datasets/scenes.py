@@ -163,7 +163,8 @@ def _is_box(value: Any) -> bool:
 
 
 def _is_number(value: Any) -> bool:
-    return isinstance(value, numbers.Real) and not isinstance(value, bool) and -1e9 < value < 1e9
+    is_real = isinstance(value, int | float | np.integer | np.floating) and type(value) is not bool
+    return is_real and bool(-1e9 < value < 1e9)
 
 
 def _is_within(coordinate: float, side: float) -> bool:

@@ -25,7 +25,7 @@ HELD = {"a": 34, "exactly": 46, "at least": 13, "at most": 2, "more": 1.5, "fewe
 HELD |= {"several": 1.5, "some": 2, "no": 1.5}
 THINGS = {"a": 34, "exactly": 42, "at least": 12, "at most": 1.5, "more": 1, "fewer": 1}
 THINGS |= {"several": 0.5, "some": 1, "no": 8}
-CONTAINERS = {"a": 56, "exactly": 28, "at least": 11, "at most": 1, "more": 0.5, "fewer": 0.5}
+CONTAINERS = {"a": 50, "exactly": 33, "at least": 12, "at most": 1, "more": 0.5, "fewer": 0.5}
 CONTAINERS |= {"no": 3}
 NUMBERED = {"exactly": 80, "at least": 10, "at most": 4, "more": 2, "fewer": 2, "several": 3}
 
@@ -123,9 +123,9 @@ class Describer:
         clauses = [self.clause(it, "after", many) for it in group.clauses]
         return " ".join([group.adjectives, plural(group.noun) if many else group.noun, *clauses])
 
-    def counted(self, amount: Amount, group: Group, role: str = "amount") -> str:
+    def counted(self, amount: Amount, group: Group) -> str:
         many = amount.is_plural
-        return self.say(f"{role}.{amount.name}", many, N=amount.number, X=self.bare(group, many))
+        return self.say(f"amount.{amount.name}", many, N=amount.number, X=self.bare(group, many))
 
     def _words(self, place: int, role: str) -> dict[Label, list[str]]:
         """The object's labels that are said in that role, each with its words."""
@@ -191,7 +191,9 @@ class Describer:
         """Perhaps with where it is, and with what it lies on."""
         place = self.any(self.contents) if place is None else place
         where = self.whereabouts(place) if self.random() < placed else None
-        stack = self.stacking(place) if self.random() < stacked / (3 if where else 1) else None
+        stack = self.stacking(place) if self.random() < stacked else None
+        if where and stack:  # "at the base with a cup on it", but never "at the top on a cup"
+            stack = stack._replace(phrase="topped") if stack.phrase == "under" else None
         return self.with_clauses(self.plain(place), *filter(None, [where, stack]))
 
     def with_clauses(self, group: Group, *clauses: Clause) -> Group:
@@ -272,6 +274,7 @@ class Describer:
             return Clause("is", {"P": one}, kind.members, {"P": many})
         label, word = self.adjective(place)
         if draw < 0.92:
+            word = self.say("value", A=word, T=self.attribute(label[0]))
             return Clause("is", {"P": word}, self.pool.labelled[label])
         return Clause("is not", {"P": word}, 1 - self.pool.labelled[label])
 
@@ -282,14 +285,24 @@ class Describer:
         return self.with_clauses(group, self.holding()) if described else group
 
     def sized_holder(self) -> Group:
-        """As in "tower with three blocks"."""
-        return self.with_clauses(self.holder(), self._has(self.anything(), NUMBERED))
+        """As in "tower with three blocks", or "three block tower"."""
+        holder, things = self.holder(), self.anything()
+        amount, members = self.held(things.members, NUMBERED)
+        if amount.name == "exactly" and self.random() < 0.12:
+            noun = self.say("sized", N=amount.number, X=things.noun, C=holder.noun)
+            return Group(holder.adjectives, noun, holder.members * members)
+        return self.with_clauses(
+            holder, Clause("has", {"X": self.counted(amount, things)}, members)
+        )
 
     def holding(self) -> Clause:
         return self.weighted(_HOLDINGS)(self)
 
     def has_things(self) -> Clause:
-        return self._has(self.thing(), HELD)
+        return self._has(self.thing(placed=0.15, stacked=0.1), HELD)
+
+    def has_placed(self) -> Clause:
+        return self._has_at_part() if self.random() < 0.7 else self._has_stack()
 
     def has_so_many(self) -> Clause:
         return self._has(self.anything(), NUMBERED)
@@ -308,6 +321,19 @@ class Describer:
         label, word = self.adjective(place)
         members = self.narrowed(part.members, self.pool.labelled[label])
         return self._has(Group(word, part.noun, members), {"a": 1})
+
+    def _has_at_part(self) -> Clause:
+        """As in "a blue block at the top"."""
+        place, _ = self.part()
+        if not (where := self.whereabouts(place)):
+            raise Unsayable
+        group = self.with_clauses(self.plain(place, 1.25), where)
+        return self._has(group, {"a": 7, "exactly": 1})
+
+    def _has_stack(self) -> Clause:
+        if not (stack := self.stacking(place := self.any(self.contents))):
+            raise Unsayable
+        return self._has(self.with_clauses(self.plain(place, 1.25), stack), {"a": 1})
 
     def _has_each(self) -> Clause:
         """Two or three amounts, of things that no one object is two of."""
@@ -333,7 +359,8 @@ class Describer:
         return Clause("has", {"X": self._listed(texts)}, members)
 
     def _has_so_many_and(self) -> Clause:
-        size, more = self.has_so_many(), self._has(self.thing(placed=0.7, stacked=0.5), HELD)
+        size = self.has_so_many()
+        more = self.has_things() if self.random() < 0.3 else self.has_placed()
         text = self.say("besides", X=size.slots["X"], Y=more.slots["X"])
         return Clause("has", {"X": text}, size.members * more.members)
 
@@ -386,10 +413,10 @@ class Describer:
         group = self.anything()
         slots = {"A": self._listed([*words.values()]), "T": self.attribute(name)}
         if self.random() < 0.75:
-            text = self.say("only.adjectives", X=self.bare(group, True), **slots)
+            text = self.say("only.adjectives", True, X=self.bare(group, True), **slots)
             return Clause("has", {"X": text}, members)
         amount, own = self.held(group.members, NUMBERED)
-        text = self.say("only.counted", X=self.counted(amount, group), **slots)
+        text = self.say("only.counted", True, X=self.counted(amount, group), **slots)
         return Clause("has", {"X": text}, members * own)
 
     def uniform_holder(self) -> Group:
@@ -455,9 +482,10 @@ class Describer:
 
 _HOLDINGS: dict[Callable[[Describer], Clause], float] = {
     Describer.has_things: 36,
-    Describer.has_so_many: 12,
-    Describer._has_each: 26,
-    Describer._has_so_many_and: 6,
+    Describer.has_so_many: 14,
+    Describer.has_placed: 55,  # which few containers allow, but then it is what people say
+    Describer._has_each: 36,
+    Describer._has_so_many_and: 16,
     Describer._has_of_which: 10,
     Describer._has_nothing_but: 9,
     Describer._has_kinds: 6,

@@ -179,9 +179,10 @@ def two_claims(d: Describer) -> Sentence:
 
 def things_in(d: Describer) -> Sentence:
     """The things of "two cups in a box" are in one box, so it is a box that exists."""
-    group, holder = d.plain(), d.holder() if d.random() < 0.6 else d.sized_holder()
+    is_sized = d.random() < 0.3
+    group, holder = d.plain(), d.sized_holder() if is_sized else d.holder()
     amount, having = d.held(group.members, HELD | {"no": 0})
-    if not holder.clauses and d.random() < 0.6:
+    if not is_sized and d.random() < 0.6:
         phrase, holds = "in each", _each(d, holder, having)
     else:
         phrase, holds = "in a", np.minimum(d.pool.total(holder.members * having), 1)
@@ -194,8 +195,17 @@ def parts_exist(d: Describer) -> Sentence:
     group, holder = d.plain(place, 1.25), d.holder() if d.random() < 0.4 else d.sized_holder()
     members = _within(d, group.members * part.members, holder)
     amount, holds = _claim(d, members, THINGS | {"a": 110})
-    slots = {"X": d.counted(amount, group), "P": part.noun, "C": d.bare(holder, False)}
+    slots = {"X": d.counted(amount, group), "P": part.noun, "C": f"a {d.bare(holder, False)}"}
     return Sentence("as part", amount.is_plural, slots, holds)
+
+
+def part_of_so_many(d: Describer) -> Sentence:
+    place, part = d.part()
+    group, holder = d.plain(place, 1.25), d.holder()
+    having = np.minimum(d.pool.count(group.members * part.members), 1)
+    amount, holds = _claim(d, holder.members * having, {"exactly": 1, "at least": 1})
+    slots = {"X": f"a {d.bare(group, False)}", "P": part.noun, "C": d.counted(amount, holder)}
+    return Sentence("as part", False, slots, holds)
 
 
 def part_is(d: Describer) -> Sentence:
@@ -221,14 +231,14 @@ def uniform_containers_exist(d: Describer) -> Sentence:
 
 
 def containers_have(d: Describer) -> Sentence:
-    holder, clause = d.holder(), d.holding()
+    holder, clause = d.holder(), d.has_so_many() if d.random() < 0.25 else d.holding()
     amount, holds = _claim(d, holder.members * clause.members, CONTAINERS)
     slots = {"X": _subject(d, amount, holder), "P": d.clause(clause, "verb", amount.is_plural)}
     return Sentence("have", amount.is_plural, slots | _for_questions(d, clause), holds)
 
 
 def the_container_has(d: Describer) -> Sentence:
-    holder, clause = _the_holder(d), d.has_things() if d.random() < 0.7 else d.holding()
+    holder, clause = _the_holder(d), d.has_placed() if d.random() < 0.5 else d.holding()
     slots = {"X": f"the {d.bare(holder, False)}", "P": d.clause(clause, "verb")}
     holds = np.minimum(d.pool.total(holder.members * clause.members), 1)
     return Sentence("have", False, slots | _for_questions(d, clause), holds, holder.members)
@@ -255,7 +265,7 @@ def _each(d: Describer, holder: Group, having: Members) -> Members:
 
 def _the_holder(d: Describer) -> Group:
     """A description that fits just one container in some scenes."""
-    if (draw := d.random()) < 0.4:
+    if (draw := d.random()) < 0.45:
         return d.sized_holder()
     if draw < 0.6:
         return d.with_clauses(d.holder(), d.has_things())
@@ -332,23 +342,24 @@ def _value(d: Describer, it: Sentence, name: str) -> Sentence:
 
 _QUESTIONS: dict[Callable[[Describer], Sentence], float] = {
     count_things: 3,
-    count_containers: 7,
+    count_containers: 12,
     count_contents: 3,
     count_kinds: 0.7,
     name_contents: 4,
     name_container: 1,
 }
 KINDS = _QUESTIONS | {
-    things_exist: 10,
-    placed_things_exist: 24,
-    things_are: 4,
+    things_exist: 12,
+    placed_things_exist: 40,
+    things_are: 6,
     two_claims: 1.5,
     things_in: 2,
-    parts_exist: 12,
-    part_is: 3,
-    containers_exist: 56,
+    parts_exist: 20,
+    part_of_so_many: 1.5,
+    part_is: 4,
+    containers_exist: 85,
     uniform_containers_exist: 4,
-    containers_have: 9,
-    the_container_has: 4,
+    containers_have: 13,
+    the_container_has: 9,
     each_container_has: 3,
 }
