@@ -15,8 +15,11 @@ from smtvqa.runs.checkpoints import load_model, new_model
 from smtvqa.runs.encoder import Encoder
 from smtvqa.runs.run import Run
 from smtvqa.text.neighbours import Neighbours
+from smtvqa.training.anchor import Anchor
 from smtvqa.training.fine_tuning import inherit_weights
+from smtvqa.training.trainer import Trainer
 from smtvqa.world.scenes import DIRECTIONS
+from tests.support.training import same_tensors
 
 VECTORS = (
     "5 3\ncube 1 0 0\nsphere 0 1 0\n. . . 1 1 1\nbox 0.9 0.1 0\norb 0.2 0.9 0.1\nzebra 0 0 1\n"
@@ -97,6 +100,31 @@ def test_the_shipped_model_learns_a_word_and_an_answer_and_forgets_little(
         == smtvqa.load().ask(image, "How many things are there?").answer
     )
     assert cli(*command, "--from", "clevr", "--resume")[0] == 0
+
+
+@pytest.mark.parametrize(("loss", "expected"), [(0, [0, 0.7, 0.2]), (1, [0.197, 0.997, 0.2])])
+def test_the_anchor_holds_against_a_weak_pull_until_it_has_to_give_way(loss, expected):
+    """The least of (w - t)^2 / 2 + a |w| is at t - a, or at 0. The last weight is free."""
+    model = torch.nn.ParameterDict({"w": torch.zeros(3)})
+    anchor, optimizer = Anchor(model, 0.3, steps=100), torch.optim.SGD(model.parameters(), 0.3)
+    anchor.set_at({"w": torch.tensor([0, 0, torch.nan])})
+    for _ in range(100):
+        model["w"].grad = model["w"].detach() - torch.tensor([0.2, 1, 0.2])
+        with anchor.holding(loss):
+            optimizer.step()
+    assert model["w"].tolist() == pytest.approx(expected, rel=1e-4, abs=0)
+
+
+def test_anchored_training_resumes_exactly_without_its_parent(run, reworded, tmp_path, monkeypatch):
+    def train(name, **options):
+        return smtvqa.train(out=tmp_path / name, steps=8, **reworded, **options).folder
+
+    whole, step = train("whole", from_run=run), Trainer.step
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(Trainer, "step", lambda it: step(it) / (it.state.step != 6))
+        train("broken", from_run=run)
+    train("broken", resume=True)
+    assert same_tensors(tmp_path / "broken/last.safetensors", whole / "last.safetensors")
 
 
 @pytest.mark.parametrize(

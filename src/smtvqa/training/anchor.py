@@ -11,8 +11,9 @@ from contextlib import contextmanager
 import torch
 from torch import Tensor, nn
 
-# The anchor gives way while the answer loss is above this, and tightens again below it.
-LEARNED_LOSS = 0.1
+# The anchor gives way while the answer loss is above this, and tightens again below it. Nearly all
+# answers are right by then, and more confidence is not worth any old skill.
+LEARNED_LOSS = 0.3
 _WEAKEST, _SHARE_TO_GIVE_WAY = 0.01, 0.5  # of its strength, and of the run
 
 
