@@ -33,6 +33,7 @@ PLACES = {
 AMOUNT = rf"(an?|no|(?:{'|'.join(AMOUNTS)})(?:\d+|{'|'.join(NUMBERS)}))"
 COLOR, BOX = f"({'|'.join(COLORS)})", "(?:box|boxes|towers?)"
 THING = rf"(?:{COLOR} )?({'|'.join(SHAPES)}|item|block)s?({'|'.join(filter(None, PLACES))})?"
+KINDS = f"(?:item|block)s of (?:all )?{AMOUNT}(?: different)? colors"
 
 
 def meets(amount, count):
@@ -71,8 +72,8 @@ READERS = {
     f"there is a {BOX} with only {COLOR}(?: and {COLOR})? (?:item|block)s": lambda boxes, *own: any(
         {it["color"] for it in box} == {COLORS[it] for it in own if it} for box in boxes
     ),
-    f"there is a {BOX} with (?:item|block)s of (?:all )?{AMOUNT}(?: different)? colors": lambda boxes, amount: (
-        any(meets(amount, len({it["color"] for it in box})) for box in boxes)
+    f"there is a {BOX} with {KINDS}": lambda boxes, amount: any(
+        meets(amount, len({it["color"] for it in box})) for box in boxes
     ),
     f"there is a {BOX} with {AMOUNT} items of which {AMOUNT} (?:is|are) {COLOR}": (
         lambda boxes, whole, share, color: any(
