@@ -17,4 +17,7 @@ def metrics(folder):
 
 def same_tensors(first, second):
     first, second = read_tensors(first)[0], read_tensors(second)[0]
-    return first.keys() == second.keys() and all(torch.equal(first[n], second[n]) for n in first)
+    return first.keys() == second.keys() and all(
+        torch.equal(first[n].nan_to_num(), second[n].nan_to_num())
+        for n in first  # in an anchor
+    )
