@@ -44,8 +44,8 @@ class Anchor:
             sides[name] = torch.where(away == 0, -gradient.sign(), away)
         yield
         for name, side in sides.items():  # none may cross its start, nor leave it unless pulled
-            weight, start = self._weights[name].detach(), self._starts[name]
-            weight.copy_(torch.where((weight - start) * side <= 0, start, weight))
+            moved, start = self._weights[name].detach(), self._starts[name]
+            moved.copy_(torch.where((moved - start) * side <= 0, start, moved))
 
     def tensors(self) -> dict[str, Tensor]:
         slack = torch.tensor(self._slack, dtype=torch.float64)
