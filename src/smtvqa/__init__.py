@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from smtvqa.core.distributed import distributed
     from smtvqa.core.schema import Regions
     from smtvqa.core.settings import Settings
+    from smtvqa.data.generating import generate
     from smtvqa.data.preparation import prepare
     from smtvqa.inference.evaluation import compare, evaluate
     from smtvqa.inference.prediction import predict
@@ -23,7 +24,6 @@ if TYPE_CHECKING:
     from smtvqa.training.train import train
     from smtvqa.vision.extractor import Extractor
     from smtvqa.web import serve
-    from smtvqa.world.generator import generate
 
 __all__ = [
     "Batch",
@@ -65,7 +65,7 @@ _HOMES = {
     "dataset": "training.own_loop",
     "distributed": "core.distributed",
     "evaluate": "inference.evaluation",
-    "generate": "world.generator",
+    "generate": "data.generating",
     "load": "inference.predictor",
     "predict": "inference.prediction",
     "prepare": "data.preparation",

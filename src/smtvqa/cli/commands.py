@@ -130,14 +130,24 @@ def demo(
 @app.command()
 def generate(
     out: Annotated[Path, Argument(help="A new folder, which gets CLEVR's layout.")],
-    scenes: Annotated[int, Option(help="Training scenes. A tenth as many validate.")] = 1000,
+    scenes: Annotated[
+        int | None, Option(help="Training scenes. A tenth as many validate. Default: 1000.")
+    ] = None,
+    from_scenes: Annotated[
+        Path | None,
+        Option("--from", help="Ask in everyday English about these scenes, or these COCO boxes."),
+    ] = None,
+    english: Annotated[
+        bool, Option("--english", help="Ask in everyday English, without programs.")
+    ] = False,
     templates: Annotated[
         Path | None, Option(help="CLEVR's or CLOSURE's templates. Default: the built-in grammar.")
     ] = None,
     hold_out: Annotated[
         list[str] | None,
         Option(
-            help="A composition that only the test split has, such as 'union(same_*)'. Repeatable."
+            help="A composition that only the test split has, such as 'union(same_*)', or in "
+            "everyday English 'superlative(not)'. Repeatable."
         ),
     ] = None,
     hops: Annotated[
@@ -156,7 +166,7 @@ def generate(
     ] = False,
     seed: int = 0,
 ) -> None:
-    """Generate scenes, and questions with programs and answers."""
+    """Generate scenes and questions with their answers, or ask about scenes of your own."""
     sizes = smtvqa.generate(**keywords(locals()))
     tables.print_sizes(sizes)
 

@@ -140,6 +140,20 @@ class SceneInput(Input):
 
 
 def _import_scenes(scenes: Iterable[Scene], log: RegionLog) -> dict[str, Any]:
+    waiting, attributes, caveats = _in_own_columns(scenes)
+    for image, own in waiting.items():
+        log.add(image, own if own.attributes is attributes else _moved(own, attributes))
+    keys = {it: _scene_key(own, it) for it, own in waiting.items() if attributes is not ATTRIBUTES}
+    return {"attributes": attributes, "caveats": caveats, "keys": keys}
+
+
+def regions_of_scenes(scenes: Iterable[Scene]) -> tuple[dict[str, Regions], Attributes]:
+    """By image name, as `--features scene` would store them."""
+    waiting, attributes, _ = _in_own_columns(scenes)
+    return {image: _moved(own, attributes) for image, own in waiting.items()}, attributes
+
+
+def _in_own_columns(scenes: Iterable[Scene]) -> tuple[dict[str, Regions], Attributes, Counter[str]]:
     """The columns are known only after the last scene, so each waits in columns of its own."""
     waiting: dict[str, Regions] = {}
     caveats: Counter[str] = Counter()
@@ -157,10 +171,7 @@ def _import_scenes(scenes: Iterable[Scene], log: RegionLog) -> dict[str, Any]:
         caveats[caveat] = sum(name in it for it in kinds.values())
         del values[name]
     attributes = attributes_with((name, it) for name, own in values.items() for it in own)
-    for image, own in waiting.items():
-        log.add(image, own if own.attributes is attributes else _moved(own, attributes))
-    keys = {it: _scene_key(own, it) for it, own in waiting.items() if attributes is not ATTRIBUTES}
-    return {"attributes": attributes, "caveats": caveats, "keys": keys}
+    return waiting, attributes, caveats
 
 
 def _moved(scene: Regions, wanted: Attributes) -> Regions:

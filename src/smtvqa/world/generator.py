@@ -30,7 +30,7 @@ from smtvqa.world.templates import Template, load_templates
 # files do not depend on the number of cores.
 SCENES_PER_BLOCK = 250
 FEWEST_BLOCKS_FOR_WORKERS = 8
-DEFAULT_HOPS = 2
+DEFAULT_SCENES, DEFAULT_HOPS = 1000, 2
 HOLD_OUT_ROUNDS = 5  # a composition may lie in one family, which would give too small a test
 MOST_SCENES = 1_000_000  # image names have six digits
 MOST_QUESTIONS = 100
@@ -54,6 +54,8 @@ class _Config:
 
     def questioners(self, split: str, rng: Random) -> dict[str, Questioner]:
         """The split's questioners, by the name of their set. Only the test split names any."""
+        if not self.templates:
+            return {}
         rounds = math.ceil(self.questions / QUESTIONS_PER_SCENE)
         if not split.startswith("test"):
             return {
@@ -76,7 +78,7 @@ class _Config:
 def generate(
     out: str | PathLike[str],
     *,
-    scenes: int = 1000,
+    scenes: int = DEFAULT_SCENES,
     templates: str | PathLike[str] | None = None,
     hold_out: str | Sequence[str] = (),
     hops: int | None = None,
@@ -91,21 +93,40 @@ def generate(
     With `cogent` the splits are CoGenT's: trainA and valA in one palette, valB in the other.
     Returns the number of questions in each split.
     """
-    if not 1 <= scenes <= MOST_SCENES:
-        raise InputError(f"the number of scenes must be from 1 to {MOST_SCENES:,}, not {scenes:,}")
-    if not 1 <= questions <= MOST_QUESTIONS:
-        raise InputError(f"a scene can have 1 to {MOST_QUESTIONS} questions, not {questions:,}")
+    sizes = split_sizes(scenes, bool(hold_out), cogent)
+    require_question_count(questions)
     config = _Config(_templates(templates, hops), _hold_outs(hold_out), seed, images, questions)
     for each in config.hold_outs:
         if not config.templates_of(each):
             advice = " More --hops may bring it within reach." if templates is None else ""
             raise InputError(f"hold-out {each.spec!r} matches no question of this world.{advice}")
 
+    with new_folder(Path(out)) as folder:
+        return _write_splits(folder, sizes, config)
+
+
+def write_scenes(folder: Path, sizes: Mapping[str, int], seed: int, images: bool) -> None:
+    """The scenes that `generate` would write, with question files that are still empty."""
+    _write_splits(folder, sizes, _Config((), (), seed, images, 0))
+
+
+def split_sizes(scenes: int, has_test: bool, cogent: bool) -> dict[str, int]:
+    if not 1 <= scenes <= MOST_SCENES:
+        raise InputError(f"the number of scenes must be from 1 to {MOST_SCENES:,}, not {scenes:,}")
     val_scenes = min(max(scenes // 10, FEWEST_VAL_SCENES), MOST_VAL_SCENES)
-    sizes = {"train": scenes, "val": val_scenes, **({"test": val_scenes} if hold_out else {})}
+    sizes = {"train": scenes, "val": val_scenes, **({"test": val_scenes} if has_test else {})}
     if cogent:
-        sizes = {f"{split}A": size for split, size in sizes.items()} | {"valB": val_scenes}
-    with new_folder(Path(out)) as folder, Progress("generating", sum(sizes.values())) as progress:
+        return {f"{split}A": size for split, size in sizes.items()} | {"valB": val_scenes}
+    return sizes
+
+
+def require_question_count(questions: int) -> None:
+    if not 1 <= questions <= MOST_QUESTIONS:
+        raise InputError(f"a scene can have 1 to {MOST_QUESTIONS} questions, not {questions:,}")
+
+
+def _write_splits(folder: Path, sizes: Mapping[str, int], config: _Config) -> dict[str, int]:
+    with Progress("generating", sum(sizes.values())) as progress:
         return {
             split: _write_split(folder, split, size, config, progress)
             for split, size in sizes.items()
@@ -181,7 +202,7 @@ def _block(
 
 # Scenes and questions as the JSON of CLEVR's published files.
 
-_compact = json.JSONEncoder(separators=(",", ":")).encode
+compact_json = json.JSONEncoder(separators=(",", ":")).encode
 
 
 def scene_json(scene: Scene, split: str, index: int, boxes: Sequence[list[float]] = ()) -> str:
@@ -191,7 +212,7 @@ def scene_json(scene: Scene, split: str, index: int, boxes: Sequence[list[float]
     ]
     for fields, box in zip(objects, boxes, strict=False):
         fields["box"] = box
-    return _compact(
+    return compact_json(
         {
             "split": split,
             "image_index": index,
@@ -215,12 +236,14 @@ def question_fields(question: Question, image: str, split: str, index: int, name
         "question_family_index": question.template.family,
         **({"set": name} if name else {}),
     }
-    return f'{_compact(fields)[1:-1]},"program":[{",".join(map(_step_json, question.program))}]'
+    return f'{compact_json(fields)[1:-1]},"program":[{",".join(map(_step_json, question.program))}]'
 
 
 @cache
 def _step_json(step: Step) -> str:
-    return _compact({"function": step.function, "inputs": step.inputs, "value_inputs": step.values})
+    return compact_json(
+        {"function": step.function, "inputs": step.inputs, "value_inputs": step.values}
+    )
 
 
 class ListWriter:
@@ -232,12 +255,16 @@ class ListWriter:
         self.count += 1
 
 
+def list_path(root: Path, kind: str, split: str) -> Path:
+    return root / kind / f"CLEVR_{split}_{kind}.json"
+
+
 @contextmanager
 def list_file(root: Path, kind: str, split: str, info: Mapping[str, str]) -> Iterator[ListWriter]:
     """Write `questions` or `scenes` one record at a time, where CLEVR keeps them."""
-    path = root / kind / f"CLEVR_{split}_{kind}.json"
+    path = list_path(root, kind, split)
     path.parent.mkdir(exist_ok=True)
     with path.open("w", encoding="utf-8", newline="\n") as file:
-        file.write(f'{{"info":{_compact({"split": split, **info})},"{kind}":[')
+        file.write(f'{{"info":{compact_json({"split": split, **info})},"{kind}":[')
         yield ListWriter(file)
         file.write("\n]}\n")

@@ -6,7 +6,7 @@ from itertools import accumulate
 from random import Random
 from typing import NamedTuple
 
-from smtvqa.core.errors import InputError
+from smtvqa.core.errors import InputError, first_few
 from smtvqa.core.schema import (
     NOT_UNDERSTOOD,
     NOTHING_FITS,
@@ -15,6 +15,7 @@ from smtvqa.core.schema import (
     Regions,
     answer_text,
 )
+from smtvqa.world.english.compositions import matching
 from smtvqa.world.english.drawing import DIRECTIONS, Drawer
 from smtvqa.world.english.holders import about_containers
 from smtvqa.world.english.kinds import KINDS, Kind, Question
@@ -28,7 +29,7 @@ REFUSAL_SHARES = {NOTHING_FITS: 0.05, SEVERAL_FIT: 0.04, NOT_UNDERSTOOD: 0.02}
 COUNT_SHARES = {0: 0.12, 1: 0.3}  # at most, since random descriptions fit few objects
 _PAIRS_A_BATCH, _MOST_PICTURES_A_BATCH = 1 << 16, 256
 _TRIES_A_KIND, _PICTURES_A_REFUSAL = 40, 12
-_MOST_FAILED_KINDS = 3000  # in a row
+_MOST_FAILED_KINDS, _MOST_FAILED_REFUSALS = 50_000, 100  # in a row
 
 
 class Asked(NamedTuple):
@@ -59,8 +60,11 @@ def ask_about(
     The regions' leading features are the chances of the values of `attributes`. With `refusals`,
     some questions have no answer but the reason why. `typos` is the share of questions with one.
     No question has a composition in `hold_out`, and each has one in `only` if that is given.
+    Both take patterns such as "superlative(not)" and "*(between)".
     """
-    asker = _Asker(attributes, Random(seed), wording, refusals, typos, set(hold_out), set(only))
+    asker = _Asker(
+        attributes, Random(seed), wording, refusals, typos, matching(hold_out), matching(only)
+    )
     asker.drawer.implies_nearest = implies_nearest
     places = [n for n, it in enumerate(regions) if len(it.boxes_N4)]
     if count > 0 and not (places and asker.drawer.values):
@@ -114,14 +118,15 @@ class _Asker:
         for failures in range(_MOST_FAILED_KINDS):
             kind = self.rng.choices(self.kinds, cum_weights=self.weights)[0]
             # A few small pictures may allow no such refusal.
-            refusal = refusal if failures < _MOST_FAILED_KINDS // 30 else ""
-            for _ in range(2 if refusal or self.only else _TRIES_A_KIND):
+            refusal = refusal if failures < _MOST_FAILED_REFUSALS else ""
+            is_hard = refusal or self.only or failures > _MOST_FAILED_REFUSALS
+            for _ in range(2 if is_hard else _TRIES_A_KIND):
                 self.turn += 1
                 try:
                     return self._asked(kind, pictures, self.turn % len(pictures), refusal)
                 except (IllPosed, Unsayable):
                     continue
-        wanted = f" with {' or '.join(sorted(self.only))}" if self.only else ""
+        wanted = f" with {first_few(sorted(self.only))}" if self.only else ""
         raise InputError(f"these scenes allow no question{wanted}")
 
     def _asked(self, kind: Kind, pictures: Sequence[Picture], place: int, refusal: str) -> Asked:

@@ -14,6 +14,7 @@ from smtvqa.world.english.meanings import (
     Either,
     IllPosed,
     Label,
+    Meaning,
     Nearest,
     Not,
     Ranked,
@@ -78,15 +79,19 @@ class Drawer:
 
     def __init__(self, attributes: Attributes, rng: Random, implies_nearest: bool = False) -> None:
         self.rng, self.random, self.implies_nearest = rng, rng.random, implies_nearest
-        self.values = {
-            name: [it for it in values if it != ABSENT]
-            for name, values in attributes.items()
-            if name != CONTAINER and set(values) - {ABSENT}
+        # A boolean's "not broken" is left to negation.
+        said = {
+            n: [it for it in own if it not in (ABSENT, f"not {n}")] for n, own in attributes.items()
         }
+        self.values = {
+            name: values for name, values in said.items() if values and name != CONTAINER
+        }
+        self._said = {(name, it) for name, values in self.values.items() for it in values}
         self.noun = noun_attribute(attributes)
         # People name an object's kind and colour sooner than its other attributes.
         named = {it: 3 if it == self.noun else 2 if it in _COLOR else 1.2 for it in self.values}
         self._names = urn({it: _ASKED_FOR.get(it, 6 if it == self.noun else 4) for it in named})
+        self._askable = [it for it in self._names if self.values[it] != [it]]  # all but flags
         self._orders = [
             sorted(named, key=lambda it: -(rng.random() ** (1 / named[it]))) for _ in range(256)
         ]
@@ -103,7 +108,8 @@ class Drawer:
         return 3 if self.chance(0.15) else 2
 
     def attribute(self, avoid: Collection[str] = ()) -> str:
-        return self.choice([it for it in self._names if it not in avoid] if avoid else self._names)
+        """One that can be asked for. Nobody asks "what broken is it?"."""
+        return self.choice([it for it in self._askable if it not in avoid])
 
     def aspect(self, avoid: Collection[str] = (), several: float = 0.14) -> Aspect:
         name = self.attribute(avoid)
@@ -122,19 +128,19 @@ class Drawer:
         for name in self.choice(self._orders):
             if len(labels) < count and name not in avoid:
                 value = self.picture.values[name][place]
-                if value != ABSENT:
+                if (name, value) in self._said:
                     labels.append(Label(name, (value,)))
         return labels
 
     def any_label(self, avoid: Collection[str] = (), values: int = 1) -> Label:
         """Mostly of values that the picture has, which matters where there are many."""
-        name = self.attribute(avoid)
-        if len(self.values[name]) <= values > 1:
+        name = self.choice([it for it in self._names if it not in avoid])
+        if values > 1 and len(self.values[name]) <= values:
             raise IllPosed
         chosen: dict[str, None] = {}
         while len(chosen) < values:
             value = self.picture.values[name][self.anchor()] if self.chance(0.7) else ABSENT
-            chosen[value or self.choice(self.values[name])] = None
+            chosen[value if (name, value) in self._said else self.choice(self.values[name])] = None
         return Label(name, tuple(chosen))
 
     def plain(self, count: int = 0, avoid: Collection[str] = (), stray: float = 0.2) -> Things:
@@ -223,8 +229,7 @@ class Drawer:
                 a, b = one.members(self.picture), other.members(self.picture)
                 if not other.conditions or other.pick or (a | b in (a, b) and self.chance(0.8)):
                     raise IllPosed
-                named = attributes_of([*one.conditions, *other.conditions])
-                return [Either(one, other)], [*avoid, *named]
+                return [Either(one, other)], [*avoid, *attributes_of([*one.parts, *other.parts])]
             case "between":
                 return [self._between()], [*avoid]
             case "side":
@@ -372,7 +377,7 @@ class Drawer:
         return things
 
 
-def attributes_of(conditions: Sequence[Step]) -> list[str]:
+def attributes_of(conditions: Sequence[Meaning]) -> list[str]:
     """Those that the conditions name by a label."""
     return [it.attribute for it in conditions if isinstance(it, Label)]
 

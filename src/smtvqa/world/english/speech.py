@@ -124,6 +124,8 @@ class Speaker:
                     case "compared":
                         return any(isinstance(it, Same) for it in conditions)
                 return False
+            case Reference(things) if value == "fitting":
+                return self._size(things) == 1
             case Reference(things, determiner):
                 return determiner == value or self._is(things, value)
         return str(part) == value

@@ -102,7 +102,9 @@ class Lexicon:
         for key, patterns in _built_in()["patterns"].get(name, {}).items():
             own = entry.nouns if is_noun else entry.adjectives
             said = [word for word in dict.fromkeys(own) if " " not in word][:2]
-            getattr(entry, key).extend(it.format(word) for it in patterns for word in said)
+            getattr(entry, key).extend(
+                it.format(word, label=_spoken(value)) for it in patterns for word in said
+            )
         return entry
 
 
