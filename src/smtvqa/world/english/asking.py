@@ -18,7 +18,8 @@ from smtvqa.core.schema import (
 from smtvqa.world.english.compositions import matching
 from smtvqa.world.english.drawing import DIRECTIONS, Drawer
 from smtvqa.world.english.holders import about_containers
-from smtvqa.world.english.kinds import KINDS, Kind, Question
+from smtvqa.world.english.kinds import KINDS, Kind
+from smtvqa.world.english.kinds.parts import Question
 from smtvqa.world.english.meanings import IllPosed, Reference, Things, Unfit
 from smtvqa.world.english.noise import spoiled, written
 from smtvqa.world.english.picture import Picture, pictures_of
@@ -104,8 +105,7 @@ class _Asker:
         self.rng, self.typos, self.hold_out, self.only = rng, typos, hold_out, only
         self.drawer = Drawer(attributes, rng)
         self.speaker = Speaker(Lexicon(attributes, wording), rng)
-        self.kinds = KINDS
-        self.weights = list(accumulate(it.weight for it in self.kinds))
+        self.weights = list(accumulate(it.weight for it in KINDS))
         shares = REFUSAL_SHARES if refusals else {}
         self.outcomes = ["", *shares]
         self.outcome_weights = list(accumulate([1 - sum(shares.values()), *shares.values()]))
@@ -116,7 +116,7 @@ class _Asker:
     def ask(self, pictures: Sequence[Picture]) -> Asked:
         refusal = self.rng.choices(self.outcomes, cum_weights=self.outcome_weights)[0]
         for failures in range(_MOST_FAILED_KINDS):
-            kind = self.rng.choices(self.kinds, cum_weights=self.weights)[0]
+            kind = self.rng.choices(KINDS, cum_weights=self.weights)[0]
             # A few small pictures may allow no such refusal.
             refusal = refusal if failures < _MOST_FAILED_REFUSALS else ""
             is_hard = refusal or self.only or failures > _MOST_FAILED_REFUSALS
@@ -140,7 +140,7 @@ class _Asker:
         if refusal in (NOTHING_FITS, SEVERAL_FIT):
             place = self._unfit_place(question, pictures, refusal)
         elif isinstance(answer, bool) and not refusal:
-            self._balance(question, frozenset(operators), answer, pictures[place])
+            self._balance(kind.name, question, frozenset(operators), answer)
         elif isinstance(answer, int) and question.name == "count":
             self._spread(kind.name, len(operators) > 1, answer)
 
@@ -187,10 +187,11 @@ class _Asker:
         raise IllPosed
 
     def _balance(
-        self, question: Question, operators: frozenset[str], is_yes: bool, picture: Picture
+        self, kind: str, question: Question, operators: frozenset[str], is_yes: bool
     ) -> None:
         """Yes and no are kept level for each phrase, and for each build of question in it."""
-        build: list[Hashable] = [question.phrase, operators]
+        form, picture = (kind, question.phrase), self.drawer.picture
+        build: list[Hashable] = [form, operators]
         for part in question.slots.values():
             if isinstance(part, Reference):
                 build.append(part.is_plural and part.members(picture).bit_count() == 2)
@@ -203,7 +204,7 @@ class _Asker:
             elif isinstance(part, Hashable):
                 build.append(part)
         step = 1 if is_yes else -1
-        slacks = {question.phrase: 6, (question.phrase, operators): 4, tuple(build): 2}
+        slacks = {form: 6, (form, operators): 4, tuple(build): 2}
         if any(self.excess_of_yes[key] * step >= slack for key, slack in slacks.items()):
             raise IllPosed
         for key in slacks:

@@ -49,12 +49,7 @@ class Speaker:
     picture: Picture
 
     def __init__(self, lexicon: Lexicon, rng: Random) -> None:
-        self.lexicon, self.rng, self.random, self.phrases = (
-            lexicon,
-            rng,
-            rng.random,
-            lexicon.phrases,
-        )
+        self.lexicon, self.phrases, self.random = lexicon, lexicon.phrases, rng.random
         self._introduced: Reference | None = None
         usual = ["size", *(it for it in lexicon.names if it != "size")]
         self._place_of_adjective = {name: n for n, name in enumerate(usual)}
@@ -107,6 +102,8 @@ class Speaker:
 
     def _is(self, part: object, value: str) -> bool:
         match part:
+            case Aspect(names) if value == "quality":  # for there is no "kind of type"
+                return "kind" not in self.lexicon.names[names[0]]
             case Aspect(names):
                 return names == (self.lexicon.noun if value == "noun" else value,)
             case Things(conditions, pick):
@@ -380,7 +377,7 @@ class Speaker:
             nouns = [self._choice(it.nouns) for it in self._entries(noun)]
             head = self._listed([plural(it) for it in nouns] if many else nouns, joiner)
         else:
-            head = self.say("thing", many)
+            head = self.say("shape" if self.lexicon.noun == "shape" else "thing", many)
         comma = ", " if len(before) > 1 and self.random() < 0.06 else " "
         text = f"{comma.join([it for _, it in sorted(before)])} {head}"
         if self.random() < (0.015 if things.parts else 0.04):

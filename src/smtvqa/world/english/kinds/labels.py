@@ -1,0 +1,198 @@
+"""Questions that get a label, some of which offer a choice."""
+
+from collections import Counter
+from collections.abc import Mapping
+
+from smtvqa.core.schema import ABSENT
+from smtvqa.world.english.drawing import Drawer
+from smtvqa.world.english.kinds.parts import (
+    Question,
+    split,
+    two_objects,
+    value_of,
+)
+from smtvqa.world.english.meanings import (
+    Alike,
+    Aspect,
+    IllPosed,
+    Label,
+    Ranked,
+    Reference,
+    Same,
+    Things,
+)
+from smtvqa.world.english.picture import Picture, each
+
+
+def _attribute_of(draw: Drawer, phrase: str, name: str, subject: Reference) -> Question:
+    slots: dict[str, object] = {"A": subject, "T": Aspect((name,))}
+    if not subject.is_plural and draw.chance(0.55 if phrase == "identify" else 0.24):
+        slots["H"], slots["B"] = split(draw, subject.things)
+        phrase += ".split"
+    else:
+        phrase += ".whole"
+    return Question(
+        "query",
+        phrase,
+        slots,
+        lambda it: value_of(it, name, subject.members(it)),
+        subject.is_plural,
+    )
+
+
+def attribute(draw: Drawer) -> Question:
+    name = draw.attribute()
+    return _attribute_of(draw, "attribute", name, draw.one(draw.depth(), [name], plain=0.3))
+
+
+def shared_attribute(draw: Drawer) -> Question:
+    name = draw.attribute()
+    if draw.chance(0.3):
+        aspect = draw.aspect(several=0.6)
+        named = [name, *aspect.names * (not aspect.is_all)]
+        subject = Reference(
+            Things(draw.labels(draw.anchor(), draw.chance(0.5), named), Alike(aspect)), "all"
+        )
+    elif draw.chance(0.15):
+        first, second = two_objects(draw, [name], depth=0)
+
+        def answer(picture: Picture) -> str:
+            return value_of(picture, name, first.members(picture) | second.members(picture))
+
+        slots = {"A": first, "R": second, "T": Aspect((name,))}
+        return Question("query", "attribute.pair", slots, answer, True)
+    else:
+        subject = draw.several(1, [name], plain=0.65)
+    return _attribute_of(draw, "attribute", name, subject)
+
+
+def common_attribute(draw: Drawer) -> Question:
+    """What one thing of each of two sorts has."""
+    aspect = Aspect((draw.attribute(),))
+    first, second = (draw.plain(1, aspect.names, stray=0) for _ in range(2))
+    if first.members(draw.picture) & second.members(draw.picture):
+        raise IllPosed
+    whole = Things([*first.conditions, Same(aspect, Reference(second, "some"))])
+    slots = {"A": first, "B": second, "T": aspect, "whole": whole}
+    return Question(
+        "query",
+        "attribute.common",
+        slots,
+        lambda it: value_of(it, aspect.names[0], whole.members(it)),
+    )
+
+
+def identify(draw: Drawer) -> Question:
+    if draw.noun not in draw.values:
+        raise IllPosed
+    return _attribute_of(draw, "identify", draw.noun, draw.one(2, [draw.noun], plain=0.35))
+
+
+def _extreme(counts: Mapping[str, int], is_most: bool) -> str:
+    ranked = sorted(counts, key=counts.__getitem__, reverse=is_most)
+    if len(ranked) < 2 or counts[ranked[0]] == counts[ranked[1]] or ABSENT in ranked:
+        raise IllPosed
+    return ranked[0]
+
+
+def _commonest(draw: Drawer, is_most: bool) -> Question:
+    name = draw.attribute()
+    subject = Reference(Things(), "all") if draw.chance(0.55) else draw.several(1, [name])
+
+    def counts(picture: Picture) -> Counter[str]:
+        return Counter([picture.values[name][it] for it in each(subject.members(picture))])
+
+    number = counts(draw.picture)[_extreme(counts(draw.picture), is_most)]
+    phrase = "commonest" if is_most else "rarest"
+    slots = {"A": subject, "T": Aspect((name,)), "N": number}
+    return Question(phrase, phrase, slots, lambda it: _extreme(counts(it), is_most), True)
+
+
+def commonest(draw: Drawer) -> Question:
+    return _commonest(draw, True)
+
+
+def rarest(draw: Drawer) -> Question:
+    return _commonest(draw, False)
+
+
+def choose_label(draw: Drawer) -> Question:
+    name = draw.attribute()
+    subject = draw.several(0, [name]) if draw.chance(0.1) else draw.one(2, [name], plain=0.6)
+    value = value_of(draw.picture, name, subject.members(draw.picture))
+    others = [it for it in draw.values[name] if it != value]
+    offered = [value, *draw.rng.sample(others, min(len(others), 1 + draw.chance(0.1)))]
+    if len(offered) < 2:
+        raise IllPosed
+    draw.rng.shuffle(offered)
+
+    def answer(picture: Picture) -> str:
+        if (value := value_of(picture, name, subject.members(picture))) not in offered:
+            raise IllPosed
+        return value
+
+    options = {slot: Things([Label(name, (it,))]) for slot, it in zip("BCD", offered, strict=False)}
+    slots = {"A": subject, "T": Aspect((name,)), **options}
+    phrase = "choose_label.two" if len(offered) == 2 else "choose_label.three"
+    return Question("choice", phrase, slots, answer, subject.is_plural)
+
+
+def choose_more(draw: Drawer) -> Question:
+    name, is_most = draw.attribute(), draw.chance(0.78)
+    values = draw.values[name]
+    offered = draw.any_label(draw.values.keys() - {name}, 2).values if len(values) > 2 else values
+    if len(offered) < 2:
+        raise IllPosed
+    shared = draw.labels(draw.anchor(), draw.chance(0.25), [name])
+    sets = {it: Things([*shared, Label(name, (it,))]) for it in draw.rng.sample(offered, 2)}
+
+    def answer(picture: Picture) -> str:
+        return _extreme({value: it.count(picture) for value, it in sets.items()}, is_most)
+
+    first, second = sets.values()
+    slots = {
+        "A": first,
+        "B": second,
+        "F": Things(first.conditions[-1:]),
+        "G": Things(second.conditions[-1:]),
+        "T": Aspect((name,)),
+    }
+    return Question("choice", "choose_more" if is_most else "choose_fewer", slots, answer, True)
+
+
+def choose_object(draw: Drawer) -> Question:
+    """The answer is the label that tells the two apart: the noun, if they differ in that."""
+    order = draw.choice(
+        ("largest", "largest", "smallest", "frontmost", "backmost", "leftmost", "rightmost")
+    )
+    name = draw.noun if draw.noun in draw.values and draw.chance(0.65) else draw.attribute(["size"])
+    places = draw.anchor(), draw.anchor()
+    values = [draw.picture.values[name][it] for it in places]
+    if values[0] == values[1] or ABSENT in values:
+        raise IllPosed
+    avoid = [name, "size"]
+    shared = draw.labels(places[0], draw.chance(0.6), avoid) if name != draw.noun else None
+    first, second = (
+        Reference(
+            Things(
+                [
+                    Label(name, (value,)),
+                    *(draw.labels(place, draw.chance(0.5), avoid) if shared is None else shared),
+                ]
+            )
+        )
+        for place, value in zip(places, values, strict=True)
+    )
+    pick = Ranked(order)
+    larger = draw.picture.related["larger than"]
+    is_one_larger = larger[places[0]] >> places[1] & 1 or larger[places[1]] >> places[0] & 1
+    if order in ("largest", "smallest") and not is_one_larger:
+        raise IllPosed
+
+    def answer(picture: Picture) -> str:
+        return value_of(
+            picture, name, pick.select(picture, first.members(picture) | second.members(picture))
+        )
+
+    slots = {"A": first, "B": second, "O": order, "P": pick}
+    return Question("choice", "choose_object", slots, answer)
