@@ -71,7 +71,8 @@ def ask_about(
     if count > 0 and not (places and asker.drawer.values):
         raise InputError("there is nothing to ask about: no picture has an object with a label")
     if not (hold_out or only):  # statements about containers name no compositions
-        for it in about_containers(regions, attributes, count, wording or Wording(), asker.rng):
+        own_rng = Random(f"containers {seed}")
+        for it in about_containers(regions, attributes, count, wording or Wording(), own_rng):
             count -= 1
             text = written(it.text, asker.rng, typos)
             yield Asked(it.picture, text, it.answer, f"containers: {it.kind}", frozenset())

@@ -112,6 +112,8 @@ class Speaker:
                         return bool(part.parts) == (value == "described")
                     case "labels":
                         return not pick and all(map(_is_closed, conditions))
+                    case "short":
+                        return len(part.parts) == 1
                     case "two":
                         return self._size(part) == 2
                     case "named":
@@ -351,6 +353,8 @@ class Speaker:
 
     def _nominal(self, things: Things, many: bool, joiner: str = "or") -> str:
         noun = self._noun_of(things.conditions) if self.random() < 0.955 else None
+        if noun and len(noun.values) > 1 and len(things.parts) > 1:
+            noun = None  # in "blue cubes and spheres", only the cubes are blue
         before: list[tuple[float, str]] = []
         after: list[Step] = []
         is_shuffled = self.random() < 0.15
