@@ -35,7 +35,7 @@ QUESTIONS = [
 class Case:
     """A preset's model, made narrow and shallow, and its batches."""
 
-    def __init__(self, name, vocabulary, seed=0):
+    def __init__(self, name, vocabulary, seed=0, **own):
         preset, changes = CASES[name]
         config = RunConfig.from_preset(preset)
         small = {key: 24 for key in config.model.names() if key.endswith("width")}
@@ -44,7 +44,7 @@ class Case:
             for key in config.model.names()
             if key.endswith(("layers", "modules"))
         }
-        self.config = config.with_values(config.values | small | changes)
+        self.config = config.with_values(config.values | small | changes | own)
         torch.manual_seed(seed)
         sizes = replace(
             vocabulary.sizes, generic="generic" in name, numerals_may_name="named" in name
@@ -146,7 +146,8 @@ def test_every_weight_learns_in_mixed_precision(case, odd, every_function):
         name for name, w in weights if w.numel() and (w.grad is None or not w.grad.abs().sum() > 0)
     ]
     without_operators = case.model.module_names[:2] == ("filter", "learned 1")
-    assert idle == ["lexicon.entries.side"] * without_operators
+    unasked = ["lexicon.entries.negates"] * (case.config.model_name == "smt-sets")  # none has "not"
+    assert idle == ["lexicon.entries.side"] * without_operators + unasked
 
 
 def test_saved_weights_give_the_same_answers(request, case, train_split):
@@ -163,7 +164,9 @@ def test_saved_weights_give_the_same_answers(request, case, train_split):
 
 @pytest.mark.parametrize("name", FOR_A_CPU)
 def test_a_small_batch_is_learned_by_heart_and_from_the_picture(name, vocabulary, train_split):
-    case, programs = Case(name, vocabulary), train_split.column("program")
+    # Five questions are too few to learn what to select, and a faithful run answers from that.
+    own = {"faithful": False} if name == "smt-sets" else {}
+    case, programs = Case(name, vocabulary, **own), train_split.column("program")
     shortest = sorted(range(0, len(programs), 7), key=lambda row: len(programs[row]))
     rows = list(
         {train_split.column("answer")[row]: row for row in reversed(shortest[:12])}.values()

@@ -20,6 +20,7 @@ from smtvqa.models.sets.stack import MOVES, SetStack
 from smtvqa.runs.checkpoints import load_model
 from smtvqa.runs.encoder import Encoder
 from smtvqa.runs.run import Run
+from tests.support.explanation_reader import contradiction
 from tests.support.own_data import table
 from tests.support.training import metrics
 
@@ -165,6 +166,25 @@ def test_a_count_that_is_no_answer_is_explained_scored_and_validated(trained, tm
     assert (result.accuracy, result.coverage) == (100, 100)
     smtvqa.train(tmp_path / "data", tmp_path / "run", from_run=trained / "run", steps=1, **given)
     assert metrics(tmp_path / "run")[-1]["val_accuracy"] == 100
+
+
+@pytest.mark.parametrize("is_learned", [True, False])
+def test_no_explanation_contradicts_its_answer(
+    is_learned, trained, quick_train, val_questions, val_scenes, tmp_path
+):
+    """The questions are put to other scenes than theirs, so many a description fits nothing."""
+    run = (
+        trained / "run"
+        if is_learned
+        else quick_train(tmp_path / "run", preset="smt-sets", steps=30).folder
+    )
+    predictor = smtvqa.load(run, guess=True)
+    scenes = itertools.cycle(json.loads(val_scenes.read_text())["scenes"])
+    found = [predictor.explain(next(scenes), it["question"]) for it in val_questions[::5]]
+    assert [repr(it) for it in found if contradiction(it)] == []
+    if is_learned:
+        assert {it.ending.statement for it in found} == {"count", "describes", "holds", "fails"}
+        assert any("takes the closest object" in repr(it) for it in found)
 
 
 def test_words_that_training_never_saw_change_nothing(trained):

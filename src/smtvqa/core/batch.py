@@ -31,6 +31,7 @@ class Sizes:
     numerals_may_name: bool = False  # 3 may also be what is printed on an object
     token_texts: tuple[str, ...] = ()
     answer_texts: tuple[str, ...] = ()
+    negators: tuple[int, ...] = ()  # the tokens of words such as "not", where training had them
     # Of true scenes and our detector: what the features indicate, but for the last two.
     attributes: Attributes | None = field(default=None, hash=False)
     feature_mean: tuple[float, ...] = ()  # which a batch's features have had taken off
@@ -81,6 +82,19 @@ class Batch:
 
 
 @dataclass(frozen=True)
+class Conclusions:
+    """What each question's answer says, and of which objects."""
+
+    statements: Sequence[str]  # count, describes, or that the test holds or fails
+    objects_BN: Tensor
+    others_BN: Tensor  # what a comparison holds them against
+    compares_B: Tensor
+    is_negated_B: Tensor  # the question asks for the opposite of its test
+    takes_closest_B: Tensor  # a set was empty, so its likeliest object stands in
+    follows_B: Tensor  # the statement is true of the objects at 0.5 or more
+
+
+@dataclass(frozen=True)
 class SetTrace:
     """The rest of what a model with sets computed on its way to the answers."""
 
@@ -91,7 +105,7 @@ class SetTrace:
     has_waiting_B: Tensor  # at the end
     merged_BN: Tensor  # the last set, with all that still waited merged in
     tests: Sequence[str]  # for each question, the name of the test with the most weight
-    meanings_A3: Tensor  # whether an answer says that the test holds or fails, or describes
+    conclusions: Conclusions
 
 
 class Doubt(NamedTuple):

@@ -24,6 +24,7 @@ from smtvqa.vision.extractor import columns_of, is_generic
 UNKNOWN_TAG = "<unknown>"
 VOCABULARY_FILES = _TOKENIZER, _LISTS = "tokenizer.json", "vocabulary.json"
 REGIONS_FOR_MEAN, SPREAD_FLOOR = 100_000, 0.1
+_NEGATORS = ("no", "not", "n't", "none", "nothing", "neither", "never", "without")
 _ASKS_FOR_A_COUNT, _STRAY_SHARE = r"\b(many|count|(number|amount|quantity) of)\b", 0.05
 
 
@@ -82,6 +83,8 @@ class Vocabulary:
     @cached_property
     def sizes(self) -> Sizes:
         counts = set(self.counts)
+        texts = tuple(self.tokenizer.decode([it]) for it in range(len(self.tokenizer)))
+        negators = self.tokenizer.encode([it for it in _NEGATORS if it in self.roles])
         return Sizes(
             tokens=len(self.tokenizer),
             tags=len(self.tags),
@@ -90,8 +93,9 @@ class Vocabulary:
             numerals=tuple(_number(it) if it in counts else None for it in self.answers),
             generic=self.feature_scale is not None,
             numerals_may_name=self.numerals_may_name,
-            token_texts=tuple(self.tokenizer.decode([it]) for it in range(len(self.tokenizer))),
+            token_texts=texts,
             answer_texts=tuple(self.answers),
+            negators=tuple(it[-1] for it in negators if len(it) == 1 or texts[it[-1]] == "'t"),
             attributes=self.attributes and {n: tuple(it) for n, it in self.attributes.items()},
             feature_mean=tuple(self.feature_mean),
         )

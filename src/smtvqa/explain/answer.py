@@ -15,7 +15,9 @@ class AnswerStep:
     phrase: str
     modules: dict[str, float]  # each module's weight
     move: str | None  # these two only from smt-sets
-    objects: list[float] | None  # each object's chance of being in the set after the step
+    objects: (
+        list[float] | None
+    )  # for each object, whether it is in the set afterwards, or its chance
 
 
 @dataclass(frozen=True)
@@ -41,8 +43,11 @@ class Word(NamedTuple):
 class Ending:
     """How smt-sets went from its sets to the answer."""
 
-    statement: str  # count, count or name, describes, holds or fails
+    statement: str  # count, describes, holds or fails
     test: str  # the one with the most weight
     objects: list[float]
     other_objects: list[float] | None  # what a comparison holds them against
     merges: bool = False  # a set still waited, and `objects` has it merged in
+    is_negated: bool = False  # the statement is about the opposite of the test
+    takes_closest: bool = False  # a set was empty, so its likeliest object stands in
+    follows: bool = True  # from the selected objects, as it always does in a `faithful` run

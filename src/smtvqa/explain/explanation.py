@@ -44,6 +44,7 @@ def _as_text(it: Explanation) -> str:
         sets = [it.ending.objects, *filter(None, [it.ending.other_objects])]
         selected = " against ".join(wording.selection(it, chances) for chances in sets)
         lines.append(f"{wording.ending_of(it.ending)} -> {selected}")
+        lines += wording.remarks_on(it.ending, it.answer)
     if it.answer is None:
         return "\n".join([*lines, *wording.notes_on(it), f"No answer. {it.reason}"])
     others = ", ".join(

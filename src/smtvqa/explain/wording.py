@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from smtvqa.core.errors import first_few
+from smtvqa.datasets.scoring import answer_key
 from smtvqa.explain.answer import Answer, Ending, Word
 from smtvqa.models import sets
 
@@ -16,7 +17,6 @@ INPUTS = {
 }
 _STATEMENTS = {
     "count": "Counts the selected objects.",
-    "count or name": "Counts the selected objects, or reads a number off one.",
     "describes": "Describes the selected object.",
 }
 
@@ -53,8 +53,28 @@ def selection(it: Answer, chances: Sequence[float]) -> str:
 
 def ending_of(ending: Ending) -> str:
     merging = "Merges in what was put aside. " if ending.merges else ""
-    testing = f"Tests: {sets.TESTS[ending.test].description}?"
-    return merging + _STATEMENTS.get(ending.statement, testing)
+    closest = "Nothing fits well, so it takes the closest object. " if ending.takes_closest else ""
+    verb = "Tests, and says the opposite" if ending.is_negated else "Tests"
+    testing = f"{verb}: {sets.TESTS[ending.test].description}?"
+    return merging + closest + _STATEMENTS.get(ending.statement, testing)
+
+
+def remarks_on(ending: Ending, answer: str | None) -> list[str]:
+    """What a reader needs to get from the selected objects to the answer, if that is not plain."""
+    if answer is None:
+        return []
+    remarks = []
+    usual = sets.VERDICTS.get(answer_key(answer), "describes")
+    if ending.statement in ("holds", "fails") and ending.statement != usual:
+        remarks.append(f"This run has learned to say {answer!r} where the test {ending.statement}.")
+    elif ending.statement == "describes" != usual:
+        remarks.append(f"This run has learned {answer!r} as a description, not as a test's result.")
+    if not ending.follows:
+        remarks.append(
+            "The answer does not follow from the selected objects. This run also weighs the "
+            f"question's words, and faint objects: all chances add up to {sum(ending.objects):.1f}."
+        )
+    return remarks
 
 
 def notes_on(it: Answer) -> list[str]:

@@ -17,7 +17,6 @@ REFUSALS = {
     NOT_UNDERSTOOD: Doubt("not understood"),
 }
 _EMPTY, _FIRM = 0.1, 0.9  # a set's expected size, and an object's chance of being in it
-_DESCRIBES = 2  # among the meanings of an answer
 _ARTICLES = ("a", "an", "the")
 
 
@@ -55,10 +54,9 @@ def _from_sets(
         for value in values
         if value.lower() in columns
     }
-    describes_A = (trace.meanings_A3.argmax(dim=1) == _DESCRIBES).tolist()
     merged_BN, doubts = trace.merged_BN.cpu().numpy(), {}
     for n, column in enumerate(output.logits_BA.argmax(dim=1).tolist()):
-        if column not in names or not describes_A[column]:
+        if column not in names or trace.conclusions.statements[n] != "describes":
             continue
         if merged_BN[n].sum() < _EMPTY:
             doubts[n] = Doubt("nothing fits", _description(vocabulary, batch, output, n, True))

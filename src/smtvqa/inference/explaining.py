@@ -5,14 +5,13 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 from PIL import Image
 
-from smtvqa.core.batch import Batch, Output
+from smtvqa.core.batch import Batch, Output, SetTrace
 from smtvqa.core.schema import ABSENT, Ints, Regions
 from smtvqa.explain.answer import Answer, AnswerStep, Ending, SeenObject, Word
 from smtvqa.explain.explanation import Explanation
 from smtvqa.inference.doubts import REFUSALS
 from smtvqa.inference.forward import answer_chances
 from smtvqa.models import Model
-from smtvqa.models.sets import TESTS
 from smtvqa.runs.rewording import Reworded
 from smtvqa.runs.run import Run
 from smtvqa.vision.extractor import input_kind
@@ -76,7 +75,7 @@ def explanation_of(
         likeliest=_likeliest(run, output) if output and not answer.reason else {},
         step_words=_step_words(word_W, output, steps),
         waiting=trace.waiting_BLN[0, :steps].tolist() if trace else [],
-        ending=_ending(run, answer.steps, output) if output else None,
+        ending=_ending(trace) if trace else None,
         picture=picture,
     )
 
@@ -109,15 +108,15 @@ def _step_words(word_W: Ints, output: Output | None, steps: int) -> list[list[in
     return [np.unique(word_W[it]).tolist() for it in output.phrases_BLW[0, :steps].cpu().numpy()]
 
 
-def _ending(run: Run, steps: Sequence[AnswerStep], output: Output) -> Ending | None:
-    if (trace := output.set_trace) is None:
-        return None
-    number, sizes = int(output.logits_BA[0].argmax()), run.vocabulary.sizes
-    if number >= sizes.answers or sizes.numerals[number] is not None:
-        statement = "count or name" if sizes.numerals_may_name else "count"
-    else:
-        statement = ("holds", "fails", "describes")[trace.meanings_A3[number].argmax()]
-    test, has_second = trace.tests[0], bool(trace.has_waiting_B[0])
-    if statement in ("holds", "fails") and TESTS[test].compares:
-        return Ending(statement, test, steps[-1].objects or [], trace.waiting_BLN[0, -1].tolist())
-    return Ending(statement, test, trace.merged_BN[0].tolist(), None, has_second)
+def _ending(trace: SetTrace) -> Ending:
+    it, compares = trace.conclusions, bool(trace.conclusions.compares_B[0])
+    return Ending(
+        it.statements[0],
+        trace.tests[0],
+        it.objects_BN[0].tolist(),
+        it.others_BN[0].tolist() if compares else None,
+        merges=bool(trace.has_waiting_B[0]) and not compares,
+        is_negated=bool(it.is_negated_B[0]),
+        takes_closest=bool(it.takes_closest_B[0]),
+        follows=bool(it.follows_B[0]),
+    )

@@ -23,6 +23,7 @@ _UNSTORED_SETTINGS = {
     "smt-sets": {
         "bank": ["filter", "skip", "relate", "match"],
         "tests": ["exists", "as many", "fewer", "more", "alike"],
+        "faithful": False,
     },
 }
 
@@ -31,10 +32,8 @@ def migrated_about(about: Mapping[str, Any]) -> Mapping[str, Any]:
     """The content of run.json. Its `format` stays, for the other files go by that."""
     if about["format"] not in range(1, RUN_FORMAT + 1):
         raise InputError(f"this smtvqa reads formats 1 to {RUN_FORMAT}, not {about['format']!r}")
-    if about["format"] > 1:
-        return about
-    settings = migrated_settings(about["model"], about["settings"])
-    return {"started_from": None, "reading": {}, **about, "settings": settings}
+    unstored: dict[str, Any] = {"started_from": None, "reading": {}} if about["format"] == 1 else {}
+    return {**unstored, **about, "settings": migrated_settings(about["model"], about["settings"])}
 
 
 def migrated_settings(model: str, stored: Mapping[str, Any]) -> dict[str, Any]:

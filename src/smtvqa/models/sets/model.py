@@ -4,13 +4,23 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from smtvqa.core.batch import Batch, Output, SetTrace, Sizes
 from smtvqa.core.errors import InputError, unknown_name
 from smtvqa.core.settings import MOST_REPEATS, MOST_WIDTH, Settings, setting
 from smtvqa.models.base import Model
-from smtvqa.models.sets.lexicon import Choices, Lexicon, Reading, batch_first, batch_last, choose
+from smtvqa.models.sets.conclusion import Weighed, conclude, selected
+from smtvqa.models.sets.lexicon import (
+    CHOICE_PACE,
+    Choices,
+    Lexicon,
+    Reading,
+    batch_first,
+    batch_last,
+    choose,
+)
 from smtvqa.models.sets.operators import (
     OPERATORS,
     Blend,
@@ -21,20 +31,22 @@ from smtvqa.models.sets.operators import (
     alike,
 )
 from smtvqa.models.sets.perception import GenericPerception, NamedPerception
-from smtvqa.models.sets.readout import TESTS, Exists, FinalSets, Readout, measure
+from smtvqa.models.sets.readout import TESTS, Exists, FinalSets, Readout, SetTest, measure
 from smtvqa.models.sets.stack import MOVES, SetStack
 
 FEWEST_PROGRAMS = 2  # moves are learned from how programs differ
+NEGATES_BIAS = 3.0
 
 
 @dataclass(frozen=True)
 class SetsSettings(Settings):
-    fixed_by_weights = ("bank", "tests")
+    fixed_by_weights = ("bank", "tests", "faithful")
 
     width: int = setting(32, least=2, most=MOST_WIDTH)
     # A run stores these names, so it keeps its meaning when the defaults grow.
     bank: tuple[str, ...] = tuple(OPERATORS)
     tests: tuple[str, ...] = tuple(TESTS)
+    faithful: bool = True  # each answer follows from the selected objects
     operators: bool = True  # without them, the bank is `filter` and the learned modules
     learned_modules: int = setting(0, most=MOST_REPEATS)
     learned_width: int = setting(16, least=2, most=MOST_WIDTH)
@@ -83,12 +95,15 @@ def _check_names(
 class SMTSets(Model):
     settings_type = SetsSettings
     cutter = "chunks"
+    negators_X: Tensor
 
     def __init__(self, settings: SetsSettings, sizes: Sizes) -> None:
         super().__init__(settings, sizes)
         self.settings, width, count = settings, settings.width, settings.learned_modules
-        self.encoder = (GenericPerception if sizes.generic else NamedPerception)(
-            sizes.features, width
+        self.encoder = (
+            GenericPerception(sizes.features, width, uses_salience=settings.faithful)
+            if sizes.generic
+            else NamedPerception(sizes.features, width)
         )
         named = [OPERATORS[name](width) for name in settings.bank]
         used = named if settings.operators else named[:1]
@@ -102,13 +117,17 @@ class SMTSets(Model):
             {"subject": width, "test": len(self.tests)},
             *(it.entries() for it in self.tests),
             learned.entries() if learned else {"job": 0},
+            {"negates": 1} if settings.faithful else {},
         ]
         self.lexicon = Lexicon(sizes.tokens, width, len(self.module_names), entries)
         self.learned = learned
-        self.readout = Readout(width, sizes)
-        # Where numerals also name things, a large set may be how it learned to rule counts out.
+        self.readout = Readout(width, sizes, settings.faithful)
+        self.register_buffer("negators_X", torch.tensor(sizes.negators).long(), persistent=False)
+        # Only a faithful run pays for a count above its answers. Another may have learned to rely
+        # on that: to overshoot on generic regions, or to rule out counts where numerals are names.
+        may_rely = sizes.generic or sizes.numerals_may_name
         has_counts = any(it is not None for it in sizes.numerals)
-        self.counts_freely = has_counts and not sizes.numerals_may_name
+        self.counts_freely = has_counts and (settings.faithful or not may_rely)
         for kind, parts in (("operator", used), ("test", self.tests)):
             for part in parts:  # for any weights of its own
                 self.add_module(f"{kind} {part.name}", part)
@@ -150,40 +169,65 @@ class SMTSets(Model):
         measures = measure(final, self.tests, context, lenient=exploring or not self.training)
         shares_KB = choices.shares()
         counts_BC, tests_BT, chosen_BN = ((each * shares_KB).sum(dim=1).T for each in measures)
-        logits_BA = self.readout(
-            prior_B1A[:, 0],
-            counts_BC,
-            holds_B=(test_logs_BT.exp() * tests_BT).sum(dim=1),
-            described_BA=(chosen_BN[..., None] * fits_BNA).sum(dim=1),
-        )
+        holds_B = (test_logs_BT.exp() * tests_BT).sum(dim=1)
+        negation_B = self._negation(batch)
+        stated_BA = self.readout.stated(holds_B.lerp(1 - holds_B, negation_B), chosen_BN, context)
+        priors_BA = self.readout.priors(prior_B1A[:, 0])
+        scores_BA = self.readout(priors_BA, counts_BC, stated_BA)
+        logits_BA = widened_BA = self.readout.with_twins_merged(scores_BA)
+        losses = self._costs(reading, choices, test_logs_BT, waiting_LKB, exploring)
+        if self.counts_freely:
+            further_BC = self.readout.further_counts(priors_BA, counts_BC)
+            widened_BA = torch.cat([logits_BA, further_BC], dim=1)
+            if self.settings.faithful:
+                # The further counts are wrong answers too. Or 21 objects would do to say 13, if
+                # that is the largest answer.
+                losses["overflow"] = (widened_BA.logsumexp(1) - logits_BA.logsumexp(1)).mean()
+
         trace, weights_LMB = None, choices.weights_LMB
+        sets_NLB = (sets_LNKB[:, :, 0] * reading.is_phrase_L1B).transpose(0, 1)
         if not self.training:
-            if self.counts_freely:
-                further_BC = self.readout.further_counts(prior_B1A[:, 0], counts_BC)
-                logits_BA = torch.cat([logits_BA, further_BC], dim=1)
             applied_LMB = torch.cat([*weights.values()], dim=1)
             left_out_L1B = (weights_LMB - applied_LMB).sum(dim=1, keepdim=True)  # it only filters
             weights_LMB = torch.cat([applied_LMB[:, :1] + left_out_L1B, applied_LMB[:, 1:]], dim=1)
             has_second_B, moves = final.has_second_KB[0] > 0, list(MOVES)
             made_BL = choices.moves_L4KB[:, :, 0].argmax(dim=1).T
+            tests = self._tests_made(test_logs_BT, has_second_B)
+            weighed = Weighed(tests, negation_B > 0.5, priors_BA, scores_BA, widened_BA)
+            logits_BA, conclusions = conclude(self.readout, context, final, weighed)
+            waiting_NLB = torch.cat(tops_NKB, dim=1) * context.presence_N1B
+            if self.settings.faithful:
+                sets_NLB, waiting_NLB = selected(sets_NLB), selected(waiting_NLB)
             trace = SetTrace(
                 presence_BN,
                 reading.word_filter_logs_BWN.exp(),
                 [[moves[number] for number in made_L] for made_L in made_BL.tolist()],
-                batch_first(torch.stack(tops_NKB)[:, :, 0]) * presence_BN[:, None],
+                waiting_NLB.transpose(0, 2),
                 has_second_B,
                 final.whole_NKB[:, 0].T,
-                self._tests_made(test_logs_BT, has_second_B),
-                self.readout.answer_meanings(),
+                [it.name for it in tests],
+                conclusions,
             )
         return Output(
             logits_BA,
-            losses=self._costs(reading, choices, test_logs_BT, waiting_LKB, exploring),
+            losses=losses,
             phrases_BLW=batch.phrases_BLW,
             module_weights_BLM=batch_first(weights_LMB),
-            sets_BLN=batch_first(sets_LNKB[:, :, 0] * reading.is_phrase_L1B),
+            sets_BLN=sets_NLB.transpose(0, 2),
             set_trace=trace,
         )
+
+    def _negation(self, batch: Batch) -> Tensor:
+        """The chance that each question asks for the opposite of its test.
+
+        Only words such as "not" have a say. If all had, every filter could be learned inverted.
+        """
+        if not self.settings.faithful:
+            return torch.zeros(len(batch.tokens_BW), device=batch.tokens_BW.device)
+        has_say_BW = torch.isin(batch.tokens_BW, self.negators_X) & batch.phrases_BLW.any(dim=1)
+        votes_BW = F.embedding(batch.tokens_BW, self.lexicon.entries["negates"])[..., 0]
+        signs_BW = 1 - 2 * (CHOICE_PACE * votes_BW + NEGATES_BIAS).sigmoid() * has_say_BW
+        return (1 - signs_BW.prod(dim=1)) / 2
 
     def _weights(self, choices: Choices, reading: Reading) -> dict[Operator, Tensor]:
         """Each operator's, as (L, M, B) over its own modules, and 0 where it cannot apply."""
@@ -231,11 +275,11 @@ class SMTSets(Model):
         final = FinalSets(whole_NKB, first_NKB, second_NKB, (stack.size_KB > 0).float(), all_NKB)
         return final, torch.stack(sets) * presence_N1B.detach(), torch.stack(waiting), tops
 
-    def _tests_made(self, test_logs_BT: Tensor, has_second_B: Tensor) -> list[str]:
+    def _tests_made(self, test_logs_BT: Tensor, has_second_B: Tensor) -> list[SetTest]:
         """A comparison with nothing to compare to is computed as "exists"."""
         chosen = (self.tests[number] for number in test_logs_BT.argmax(dim=1).tolist())
         return [
-            it.name if has_second or not it.compares else Exists.name
+            it if has_second or not it.compares else self.tests[0]
             for it, has_second in zip(chosen, has_second_B.tolist(), strict=True)
         ]
 

@@ -10,6 +10,9 @@ from smtvqa.core.batch import Batch
 # that no answer could teach anything.
 USUAL_OBJECTS = 6
 _PRESENCE_WIDTH, _WEIGHT_SPREAD = 16, 0.3
+# Regions far from the usual one start as likelier objects. A network's features of the background
+# also tell what stands on it, so without this head start a run may learn to select background.
+_SALIENCE = 2.0
 
 
 class NamedPerception(nn.Sequential):
@@ -25,7 +28,7 @@ class NamedPerception(nn.Sequential):
 class GenericPerception(nn.Module):
     """For a network's regions, most of which may be background, parts or repeats."""
 
-    def __init__(self, features: int, width: int) -> None:
+    def __init__(self, features: int, width: int, uses_salience: bool) -> None:
         super().__init__()
         self._widths = [width, _PRESENCE_WIDTH]
         # Large weights, scaled down in use, so that Adam's pace suits any number of features.
@@ -34,6 +37,7 @@ class GenericPerception(nn.Module):
         self.box, self.presence = nn.Linear(4, _PRESENCE_WIDTH), nn.Linear(_PRESENCE_WIDTH, 1)
         nn.init.zeros_(self.presence.weight)
         nn.init.zeros_(self.presence.bias)
+        self.salience = nn.Parameter(torch.tensor([_SALIENCE])) if uses_salience else None
 
     def forward(self, batch: Batch) -> tuple[Tensor, Tensor]:
         projected_BNX = batch.features_BNF @ self.weights_FX / len(self.weights_FX) ** 0.5
@@ -45,4 +49,14 @@ class GenericPerception(nn.Module):
         real_BN = ~batch.region_pad_BN
         prior_B1 = (USUAL_OBJECTS / real_BN.sum(dim=1, keepdim=True)).clamp(max=0.9).logit()
         logits_BN = self.presence(F.gelu(look_BNH + self.box(place_BN4)))[..., 0] + prior_B1
+        if self.salience is not None:
+            logits_BN = logits_BN + self.salience * _salience(batch.features_BNF, real_BN)
         return F.layer_norm(objects_BND + self.bias, self.bias.shape), logits_BN.sigmoid() * real_BN
+
+
+def _salience(features_BNF: Tensor, real_BN: Tensor) -> Tensor:
+    """The log of each region's squared distance from training's mean, centred in its picture."""
+    logs_BN = (features_BNF.square().mean(dim=-1) + 1e-2).log() * real_BN
+    return logs_BN - logs_BN.sum(dim=1, keepdim=True) / real_BN.sum(dim=1, keepdim=True).clamp(
+        min=1
+    )
