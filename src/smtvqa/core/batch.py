@@ -49,6 +49,7 @@ class Batch:
     positions_BN2: Tensor
     region_pad_BN: Tensor
     programs: Sequence[bytes] | None = None  # from `programs.spelt`, if the model may see them
+    answers_B: Tensor | None = None  # places in A, in training, for a model that searches
 
     @property
     def tensors(self) -> dict[str, Tensor]:
@@ -108,6 +109,27 @@ class SetTrace:
     conclusions: Conclusions
 
 
+class Passage(NamedTuple):
+    """Words that did something, with the idle ones that were read before them."""
+
+    tokens: tuple[int, ...]  # their places in W
+    kind: str  # one of the model's `module_names`
+    action: str  # in plain words
+    move: str  # what then became of the set: none, and, or, aside or close
+    objects: list[float]  # the set, before a move put it aside
+    waiting: list[float]
+
+
+class Narrative(NamedTuple):
+    """The program that answered a question, as it ran."""
+
+    passages: list[Passage]
+    statement: str
+    ending: str  # the statement in plain words
+    objects: list[float]  # of which it is made
+    others: list[float] | None  # what a statement of two sets holds them against
+
+
 class Doubt(NamedTuple):
     """Why a model's answer to a question is no more than a guess."""
 
@@ -128,6 +150,7 @@ class Output:
     module_weights_BLM: Tensor | None = None  # in the order of the model's `module_names`
     sets_BLN: Tensor | None = None  # each region's chance of being in the set after the step
     set_trace: SetTrace | None = None  # never in training
+    narratives: Sequence[Narrative] | None = None  # of a model that runs exact programs
     doubts: Sequence[Doubt | None] | None = None  # one for each question. Never in training
     # Weighted means over the questions. The loss adds the absolute values of their means over the
     # whole step, whatever its passes and processes. They must share no graph with the logits.

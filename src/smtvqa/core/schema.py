@@ -14,6 +14,7 @@ from smtvqa.core.errors import InputError
 
 Ints: TypeAlias = NDArray[np.integer[Any]]
 Floats: TypeAlias = NDArray[np.floating[Any]]
+Flags: TypeAlias = NDArray[np.bool_]
 
 Attributes: TypeAlias = Mapping[str, Sequence[str]]  # the values of each, in the order of columns
 ABSENT = ""  # the value of an attribute that an object does not have

@@ -12,6 +12,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
+import pyarrow as pa
 import torch
 from numpy.typing import NDArray
 from torch.utils.data import DataLoader, Dataset
@@ -59,6 +60,8 @@ class EncodedSplit:
         self.phrase_counts = np.maximum.reduceat(phrases_WK.max(axis=1), parses.starts[:-1]) + 1
         self.token_counts = np.diff(self._token_starts)
         self.region_counts = split.region_counts
+        self.leaders: Ints = np.arange(len(self))  # the rows that training draws
+        self._groups: tuple[Ints, Ints] | None = None
         if self.token_counts.max() > MAX_TOKENS:
             row = int(self.token_counts.argmax())
             raise InputError(
@@ -68,6 +71,23 @@ class EncodedSplit:
 
     def __len__(self) -> int:
         return len(self.token_counts)
+
+    def keep_together(self, questions: pa.ChunkedArray, most: int) -> None:
+        """From now on, up to `most` rows with the same question are drawn as one."""
+        text_Q = questions.combine_chunks().dictionary_encode().indices.to_numpy()
+        order_Q, places_Q = text_Q.argsort(kind="stable"), np.arange(len(self))
+        is_new_Q = np.diff(text_Q[order_Q], prepend=-1) != 0
+        starts = np.flatnonzero((places_Q - np.maximum.accumulate(places_Q * is_new_Q)) % most == 0)
+        spans_Q2 = np.zeros((len(self), 2), np.int64)
+        spans_Q2[order_Q[starts]] = np.stack([starts, np.diff(starts, append=len(self))], axis=1)
+        self.leaders, self._groups = np.sort(order_Q[starts]), (order_Q, spans_Q2)
+
+    def with_followers(self, leaders: Ints) -> Ints:
+        if self._groups is None:
+            return leaders
+        order_Q, spans_Q2 = self._groups
+        places_BS, pad_BS = _spans(*spans_Q2[leaders].T)
+        return order_Q[places_BS[~pad_BS]]
 
     def by_size(self, rows: Ints) -> Ints:
         """The rows, ordered so that neighbours need little padding in one batch."""
@@ -139,7 +159,8 @@ class Sampler:
         self._batch_size, self._sort_window = batch_size, sort_window
         self._stage_starts = [0, *(round(until * steps) for until, _ in curriculum)]
         self._generated_share = generated_share
-        groups = np.split(np.arange(len(data)), [len(data) - generated] if generated else [])
+        real = np.searchsorted(data.leaders, len(data) - generated)
+        groups = np.split(data.leaders, [real] if real < len(data.leaders) else [])
         self._pools = [
             [self._shortest(rows, share) for rows in groups] for _, share in [*curriculum, (1, 1)]
         ]
@@ -239,8 +260,11 @@ class _Steps(Dataset[list[Part]]):
         if not len(own := rows[self._rank :: self._processes]):
             # The others wait for a process that has no question, so it runs one that counts for 0.
             return [Part(rows[:1], self._data.batch(rows[:1]), 0.0)]
-        passes = self._limit.cut(self._data, own)
-        return [Part(it, self._data.batch(it), len(it) / len(rows)) for it in passes]
+        parts = []
+        for leaders in self._limit.cut(self._data, own):
+            whole = self._data.with_followers(leaders)
+            parts.append(Part(whole, self._data.batch(whole), len(leaders) / len(rows)))
+        return parts
 
 
 def batches(

@@ -17,6 +17,7 @@ from smtvqa.models.baselines.vilbert import ViLBERT
 from smtvqa.models.sets import SMTSets
 from smtvqa.models.smt import SMT
 from smtvqa.models.transformer import QuestionOnly, Transformer
+from smtvqa.models.words import SMTWords
 from smtvqa.presets import offered_model, offered_models
 
 __all__ = ["MODELS", "OWN_MODEL", "Model", "Need", "model_named", "name_of"]
@@ -26,6 +27,7 @@ OWN_MODEL = "own:"  # before the name of a class that only its caller can supply
 MODELS: dict[str, type[Model]] = {
     "smt": SMT,
     "smt-sets": SMTSets,
+    "smt-words": SMTWords,
     "transformer": Transformer,
     "question-only": QuestionOnly,
     "cosatt": CoSAtt,

@@ -31,6 +31,7 @@ class Model(nn.Module):
     cutter: ClassVar[str] = "heads"  # which of text.phrases.CUTTERS fills `Batch.phrases_BLW`
     reads_parses: ClassVar[bool] = True  # if not, spaCy never runs, and there are no tags or heads
     module_names: tuple[str, ...] = ()
+    searches: ClassVar[bool] = False  # training shows it answers, and equal questions together
     counts_freely = False  # when answering, its logits have a column for each count: see `Output`
 
     @classmethod

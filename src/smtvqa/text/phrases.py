@@ -71,6 +71,13 @@ def chunks(parses: Parses, roles: Mapping[str, str]) -> Ints:
     return np.where(is_word_W, number_W, NO_PHRASE)[:, None]
 
 
+def known_words(parses: Parses, roles: Mapping[str, str]) -> Ints:
+    """Each word by itself. One that is not in `roles` is left out, unless all are."""
+    is_known_W = np.array([it in roles for it in parses.word_list])[parses.words_W]
+    is_read_W = is_known_W | ~_in_group_with(is_known_W, parses.question_W)
+    return np.where(is_read_W, _number_within_questions(is_read_W, parses), NO_PHRASE)[:, None]
+
+
 def usual_roles(parses: Parses) -> dict[str, str]:
     """The role that the parser gives each word most often."""
     votes = np.bincount(
@@ -108,4 +115,5 @@ def _number_within_questions(opens_W: NDArray[np.bool_], parses: Parses) -> Ints
 CUTTERS: dict[str, Callable[[Parses, Mapping[str, str]], Ints]] = {
     "heads": heads_with_children,
     "chunks": chunks,
+    "words": known_words,
 }

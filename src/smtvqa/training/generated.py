@@ -16,26 +16,28 @@ from smtvqa.data.prepared import Split
 from smtvqa.data.vocabulary import Vocabulary
 from smtvqa.datasets.benchmarks import PLAIN
 from smtvqa.datasets.scoring import answer_key
-from smtvqa.runs.config import TrainSettings
+from smtvqa.runs.config import RunConfig, TrainSettings
 from smtvqa.world.english import Wording, ask_about
 
 MOST_A_PICTURE = 500
+PICTURES_A_QUESTION = 6  # for a model that searches
 _QUESTIONS_A_BLOCK = 10_000
 _FEWEST_BLOCKS_FOR_WORKERS = 4  # each worker spends seconds on importing torch
 
 _Row = tuple[int, str, str]  # the place among a split's `pictures`, the question and its answer
 
 
-def generated_for(train: Split, vocabulary: Vocabulary, settings: TrainSettings) -> Split:
+def generated_for(train: Split, vocabulary: Vocabulary, config: RunConfig) -> Split:
     """They follow from the seed, whatever the number of cores and processes."""
+    settings, each = config.training, PICTURES_A_QUESTION if config.model_type.searches else 1
     attributes = vocabulary.attributes or train.detected_attributes or {}
     seen = train.with_attributes(attributes)
     places = np.flatnonzero(np.diff(seen.regions.starts)[seen.pictures])
-    draws = settings.generated_share * settings.batch_size * settings.total_steps(len(train))
+    draws = each * settings.generated_share * settings.batch_size * settings.total_steps(len(train))
     count = min(settings.generated_questions, math.ceil(draws), MOST_A_PICTURE * (len(places) or 1))
     rows: list[_Row] = []
     with Progress("generating", count) as progress:
-        for block in _blocks(seen, places.tolist(), attributes, count, settings):
+        for block in _blocks(seen, places.tolist(), attributes, count, settings, each):
             rows += block
             progress.advance(len(block))
     pictures, questions, answers = zip(*rows, strict=True)
@@ -50,7 +52,12 @@ def generated_for(train: Split, vocabulary: Vocabulary, settings: TrainSettings)
 
 
 def _blocks(
-    train: Split, places: list[int], attributes: Attributes, count: int, settings: TrainSettings
+    train: Split,
+    places: list[int],
+    attributes: Attributes,
+    count: int,
+    settings: TrainSettings,
+    each: int,
 ) -> Iterator[list[_Row]]:
     from joblib import Parallel, cpu_count, delayed  # slow to import
 
@@ -64,6 +71,7 @@ def _blocks(
             settings.seed << 32 | n,
             train.benchmark.wording,
             settings.hold_out,
+            each,
         )
         for n in range(blocks)
     )
@@ -76,10 +84,18 @@ def _block(
     seed: int,
     wording: Mapping[str, Any],
     hold_out: Sequence[str],
+    each: int,
 ) -> list[_Row]:
     places, own = list(regions), Wording(**wording)
     asked = ask_about(
-        [*regions.values()], attributes, count, seed, wording=own, refusals=True, hold_out=hold_out
+        [*regions.values()],
+        attributes,
+        count,
+        seed,
+        wording=own,
+        refusals=True,
+        hold_out=hold_out,
+        pictures_each=each,
     )
     return [(places[it.picture], it.question, it.answer) for it in asked]
 

@@ -31,6 +31,9 @@ class _Losses(nn.Module):
         self.model, self._precision, self._feature_dropout = model, precision, feature_dropout
 
     def forward(self, batch: Batch, answers_BK: Tensor, marks_BK: Tensor) -> Named:
+        if self.model.searches:
+            best_B = answers_BK.gather(1, marks_BK.argmax(dim=1, keepdim=True))[:, 0]
+            batch = replace(batch, answers_B=best_B)
         with hardware.autocast(answers_BK.device, self._precision):
             output = self.model(self._with_dropout(batch))
         self.excesses = output.excesses  # not returned, or DDP would join them to the pass's graph

@@ -222,7 +222,7 @@ def _with_generated(run: Run, train: Split, is_resumed: bool) -> tuple[Run, Spli
     if not (settings := run.config.training).generates:
         return run, None
     require_needs(run.config, train, to_train=True)  # before long work
-    generated = generated_for(train, run.vocabulary, settings)
+    generated = generated_for(train, run.vocabulary, run.config)
     about = {"questions": len(generated), "fingerprint": generated.provenance.fingerprint}
     if not is_resumed:
         vocabulary = run.vocabulary.grown(generated, settings.most_tokens, settings.most_answers)

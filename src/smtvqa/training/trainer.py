@@ -29,6 +29,7 @@ from smtvqa.runs.checkpoints import (
 )
 from smtvqa.runs.encoder import Encoder
 from smtvqa.runs.run import CHECKPOINTS, Run
+from smtvqa.training.generated import PICTURES_A_QUESTION
 from smtvqa.training.gradients import Gradients, Passes
 from smtvqa.training.optimizers import Optimizers
 
@@ -49,6 +50,8 @@ class Trainer:
             targets = targets.followed_by(_soft_targets(run, generated))
             train = train.followed_by(generated)
         encoded = encoder.encode(train, to_train=True)
+        if run.config.model_type.searches:
+            encoded.keep_together(train.questions["question"], PICTURES_A_QUESTION)
         self._validate_every = math.ceil(self.total_steps / settings.validations)
         val = encoder.read(self._affordable_part(val)).split
         self._val = encoder.encode(val)

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Collection, Hashable, Iterator, Sequence
-from itertools import accumulate
+from itertools import accumulate, islice
 from random import Random
 from typing import NamedTuple
 
@@ -29,6 +29,7 @@ from smtvqa.world.english.wording import Lexicon, Wording
 REFUSAL_SHARES = {NOTHING_FITS: 0.05, SEVERAL_FIT: 0.04, NOT_UNDERSTOOD: 0.02}
 COUNT_SHARES = {0: 0.12, 1: 0.3}  # at most, since random descriptions fit few objects
 _PAIRS_A_BATCH, _MOST_PICTURES_A_BATCH = 1 << 16, 256
+_TRIES_A_REPEAT = 12
 _TRIES_A_KIND, _PICTURES_A_REFUSAL = 40, 12
 _MOST_FAILED_KINDS, _MOST_FAILED_REFUSALS = 50_000, 100  # in a row
 
@@ -53,6 +54,7 @@ def ask_about(
     hold_out: Collection[str] = (),
     only: Collection[str] = (),
     implies_nearest: bool = False,
+    pictures_each: int = 1,
 ) -> Iterator[Asked]:
     """`count` questions, spread over the pictures and roughly in their order.
 
@@ -61,7 +63,8 @@ def ask_about(
     The regions' leading features are the chances of the values of `attributes`. With `refusals`,
     some questions have no answer but the reason why. `typos` is the share of questions with one.
     No question has a composition in `hold_out`, and each has one in `only` if that is given.
-    Both take patterns such as "superlative(not)" and "*(between)".
+    Both take patterns such as "superlative(not)" and "*(between)". Each question is put to up to
+    `pictures_each` pictures in a row, and counts that many times.
     """
     asker = _Asker(
         attributes, Random(seed), wording, refusals, typos, matching(hold_out), matching(only)
@@ -71,10 +74,13 @@ def ask_about(
     if count > 0 and not (places and asker.drawer.values):
         raise InputError("there is nothing to ask about: no picture has an object with a label")
     if not (hold_out or only):  # statements about containers name no compositions
-        own_rng = Random(f"containers {seed}")
-        for it in about_containers(regions, attributes, count, wording or Wording(), own_rng):
+        own_rng, said = Random(f"containers {seed}"), None
+        for it in about_containers(
+            regions, attributes, count, wording or Wording(), own_rng, max(1, pictures_each // 2)
+        ):
             count -= 1
-            text = written(it.text, asker.rng, typos)
+            if it.text is not said:
+                said, text = it.text, written(it.text, asker.rng, typos)
             yield Asked(it.picture, text, it.answer, f"containers: {it.kind}", frozenset())
     if count <= 0:
         return
@@ -87,8 +93,8 @@ def ask_about(
     for n in range(batches):
         batch = places[len(places) * n // batches : len(places) * (n + 1) // batches]
         pictures = pictures_of([regions[it] for it in batch], attributes)
-        for _ in range(count * n // batches, count * (n + 1) // batches):
-            asked = asker.ask(pictures)
+        quota = count * (n + 1) // batches - count * n // batches
+        for asked in islice(asker.questions(pictures, pictures_each), quota):
             yield asked._replace(picture=batch[asked.picture])
 
 
@@ -114,7 +120,28 @@ class _Asker:
         self.counts: Counter[Hashable] = Counter()
         self.turn = 0
 
-    def ask(self, pictures: Sequence[Picture]) -> Asked:
+    def questions(self, pictures: Sequence[Picture], pictures_each: int) -> Iterator[Asked]:
+        """Each is put to further pictures, as far as they give it other answers."""
+        while True:
+            question, asked = self._ask(pictures)
+            yield asked
+            if asked.answer in REFUSAL_SHARES:
+                continue
+            answers = [asked.answer]
+            most_alike = pictures_each / (2 if asked.answer in ("yes", "no") else 3)
+            for ahead in range(1, min(len(pictures), _TRIES_A_REPEAT * (pictures_each - 1))):
+                place = (asked.picture + ahead) % len(pictures)
+                try:
+                    answer = answer_text(question.answer(pictures[place]))
+                except IllPosed:
+                    continue
+                if answers.count(answer) < most_alike:
+                    answers.append(answer)
+                    yield asked._replace(picture=place, answer=answer)
+                    if len(answers) == pictures_each:
+                        break
+
+    def _ask(self, pictures: Sequence[Picture]) -> tuple[Question, Asked]:
         refusal = self.rng.choices(self.outcomes, cum_weights=self.outcome_weights)[0]
         for failures in range(_MOST_FAILED_KINDS):
             kind = self.rng.choices(KINDS, cum_weights=self.weights)[0]
@@ -130,7 +157,9 @@ class _Asker:
         wanted = f" with {first_few(sorted(self.only))}" if self.only else ""
         raise InputError(f"these scenes allow no question{wanted}")
 
-    def _asked(self, kind: Kind, pictures: Sequence[Picture], place: int, refusal: str) -> Asked:
+    def _asked(
+        self, kind: Kind, pictures: Sequence[Picture], place: int, refusal: str
+    ) -> tuple[Question, Asked]:
         self.drawer.picture = pictures[place]
         question = kind.draw(self.drawer)
         answer = question.answer(pictures[place])
@@ -160,7 +189,7 @@ class _Asker:
             slots |= {"B": self.drawer.plain(1), "C": self.drawer.plain(1)}
             text = self.speaker.say("unanswerable", False, slots)
         text = written(text, self.rng, self.typos)
-        return Asked(
+        return question, Asked(
             place, text, refusal or answer_text(answer), kind.name, frozenset(compositions)
         )
 

@@ -50,7 +50,12 @@ class Said(NamedTuple):
 
 
 def about_containers(
-    regions: Sequence[Regions], attributes: Attributes, count: int, wording: Wording, rng: Random
+    regions: Sequence[Regions],
+    attributes: Attributes,
+    count: int,
+    wording: Wording,
+    rng: Random,
+    pairs: int = 1,
 ) -> Iterator[Said]:
     """Their share of `count`, or fewer where the scenes differ too little."""
     if not (groups := list(groups_of(regions, attributes, rng))):
@@ -66,14 +71,14 @@ def about_containers(
     done = 0
     for n, places in enumerate(groups, 1):
         describer = Describer(Pool.of(regions, places, attributes), rng)
-        sentences = _about_pool(describer, voice_for, wording.statement_share)
+        sentences = _about_pool(describer, voice_for, wording.statement_share, pairs)
         for said in islice(sentences, 2 * math.ceil(count * n / len(groups) / 2) - done):
             if (done := done + 1) <= count:
                 yield said
 
 
 def _about_pool(
-    d: Describer, voice_for: Callable[[Sequence[Label]], Voice], statement_share: float
+    d: Describer, voice_for: Callable[[Sequence[Label]], Voice], statement_share: float, pairs: int
 ) -> Iterator[Said]:
     failures = 0
     while d.pool.filled and (failures := failures + 1) < _MOST_FAILURES:
@@ -82,13 +87,13 @@ def _about_pool(
         try:
             it = kind(d)
             is_claim = kind not in _QUESTIONS
-            pair = _unlike_scenes(d, it, is_claim)
+            scenes = {each: None for _ in range(pairs) for each in _unlike_scenes(d, it, is_claim)}
             mood = "state" if is_claim and d.random() < statement_share else "ask"
             text = d.say(f"{mood}.{it.phrase}", it.is_plural, **it.slots)
         except Unsayable:
             continue
         failures = 0
-        for scene, number in pair:
+        for scene, number in scenes:
             answer = it.words[number] if it.words else bool(number) if is_claim else number
             yield Said(d.pool.places[scene], text, answer_text(answer), kind.__name__)
 
