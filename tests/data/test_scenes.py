@@ -51,7 +51,9 @@ def toy_rows(count, seed):
 @pytest.fixture(scope="module")
 def toy_run(tmp_path_factory):
     out = tmp_path_factory.mktemp("toy") / "run"
-    return smtvqa.train(toy_rows(150, 0), out, steps=150, settings={"batch_size": 32}).folder
+    return smtvqa.train(
+        toy_rows(150, 0), out, preset="smt-sets", steps=150, settings={"batch_size": 32}
+    ).folder
 
 
 @given(st.lists(st.lists(OBJECTS, max_size=3), min_size=1, max_size=4))

@@ -29,7 +29,7 @@ from smtvqa.cli.options import (
 from smtvqa.core import trust as trusting
 from smtvqa.core.errors import InputError
 from smtvqa.core.progress import say
-from smtvqa.presets import DEFAULT_PRESET, all_presets
+from smtvqa.presets import all_presets
 
 app = Typer(
     help=smtvqa.__doc__,
@@ -204,7 +204,7 @@ def train(
     source: Source,
     out: Annotated[Path, Option(help="A new folder for the run.")],
     preset: Annotated[
-        str | None, Option(help=f"See presets, or a .toml file. Default: {DEFAULT_PRESET}.")
+        str | None, Option(help="See presets, or a .toml file. Default: by the data.")
     ] = None,
     features: Features = None,
     scenes: Scenes = None,

@@ -13,6 +13,7 @@ from smtvqa.core.files import short_hash
 from smtvqa.core.progress import say
 from smtvqa.core.schema import (
     NOT_ONE_PICTURE,
+    Attributes,
 )
 from smtvqa.data.copies import Listing
 from smtvqa.data.inputs import Fetched, Input
@@ -52,6 +53,11 @@ class Unjoined:
     @property
     def has_answers(self) -> bool:
         return self.questions.table["answer"].null_count < len(self.questions.table)
+
+    @property
+    def attributes(self) -> Attributes | None:
+        """Of true scenes. It makes the regions, which only for those takes no time."""
+        return self._fetched.store.attributes
 
     def damaged(self, most: int | None = None) -> list[str]:
         """With `most`, from a look at that many, without making their regions."""

@@ -103,6 +103,9 @@ class Source:
         )
         return self._with(inputs=inputs, _unjoined={})
 
+    def for_model(self, reads_parses: bool) -> Self:
+        return self._with(inputs=replace(self.inputs, reads_parses=reads_parses))
+
     def with_reading(self, reading: Reading) -> Self:
         return self._with(reading=reading)
 
@@ -191,6 +194,17 @@ class Source:
 
     def listing(self, name: str) -> Listing:
         return (self._prepared(name) if self.is_prepared else self.unjoined(name)).listing
+
+    def labels(self, name: str) -> Attributes | None:
+        """What the features of a split indicate, if anything. It extracts none to tell."""
+        if self.is_prepared:
+            split = self._prepared(name)
+            return split.regions.attributes or split.detected_attributes
+        if (identity := self.inputs.identity or SCENE) == SCENE:
+            return self.unjoined(name).attributes
+        return (
+            self._detected_attributes if self.detector_file and not is_generic(identity) else None
+        )
 
     @property
     def doubtful_images(self) -> dict[str, str]:

@@ -13,6 +13,7 @@ from smtvqa.core.errors import InputError, unknown_name
 from smtvqa.core.progress import say
 
 DEFAULT_PRESET = "smt-sets"
+PRESET_FOR_LABELS = "smt-words"  # takes its place in `train`, on data that suits it
 FEW_PICTURES = 500
 ENTRY_POINTS = "smtvqa.models"
 TABLES = ("settings", "fine_tuning", "few_pictures")

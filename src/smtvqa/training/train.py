@@ -41,6 +41,7 @@ from smtvqa.runs.encoder import Encoder
 from smtvqa.runs.requirements import require_needs, require_parser
 from smtvqa.runs.run import CHECKPOINTS, Run, sole_writer
 from smtvqa.text.neighbours import Neighbours, named_by_user
+from smtvqa.training.default_preset import chosen_for, taking
 from smtvqa.training.fine_tuning import FEWEST_TO_CHOOSE_BY, config_from, inherit_weights
 from smtvqa.training.generated import generated_for
 from smtvqa.training.trainer import Metrics, Trainer, Watch, deferred_interrupts
@@ -82,6 +83,7 @@ def train(
 ) -> Trained:
     """Train a model into the new folder `out`, or with `resume` continue the run that is there.
 
+    Without `preset` or `model`, the data decides between smt-words and smt-sets.
     With `from_run` it starts from that run's weights, and learns new words and answers.
     `preset` may be a .toml file. `model` is your own class, which resuming and `from_run` need too.
     """
@@ -97,14 +99,19 @@ def train(
         parent = Run.named(from_run, model) if from_run else None
         if earlier := stored or parent:
             require_weights_for_its_size(earlier, "last" if stored else "best")
+        goes_by_data = preset is None and model is None and not earlier
+        preset = taking(overrides) if goes_by_data else preset
         config = _config(preset, model, overrides, stored, parent)
 
         inputs = InputSpec.of(features, scenes, images, columns, skip_unusable)
-        inputs = replace(inputs, is_resumed=resume, reads_parses=config.reads_parses)
+        inputs = replace(inputs, is_resumed=resume)
         opened = source_for(Encoder(earlier), source, inputs) if earlier else Source(source, inputs)
         if stored:  # of a benchmark too
             split, val_split = split or stored.reading.split, val_split or stored.reading.val_split
         opened = for_training(opened, split, val_split)
+        if goes_by_data:
+            config = _config(chosen_for(opened, overrides), None, overrides, None, None)
+        opened = opened.for_model(config.reads_parses)
         before = stored.inherited if stored else parent.seen if parent else TrainedOn()
         held = partial(held_back_by, stored) if stored else None
         train_data, val_data = training_splits(opened, before, held)
