@@ -11,7 +11,7 @@ from smtvqa import InputError
 from smtvqa.core.schema import NOTHING_FITS
 from smtvqa.data.dataset import EncodedSplit, Sampler
 from smtvqa.data.vocabulary import Vocabulary
-from smtvqa.runs.config import TrainSettings
+from smtvqa.runs.config import RunConfig
 from smtvqa.runs.run import Run
 from smtvqa.training import generated as module
 from smtvqa.training.generated import generated_for
@@ -32,7 +32,7 @@ def test_they_are_about_the_training_pictures_and_true_of_them(train_split, monk
     monkeypatch.setattr(module, "ask_about", count_them)
     train = train_split.worded(reads_parses=False).take(slice(170, 30, -1))
     vocabulary = replace(Vocabulary.learn(train, 300), answers=["false", "true"])
-    made = generated_for(train, vocabulary, TrainSettings(steps=100, **MIX))
+    made = generated_for(train, vocabulary, RunConfig.from_preset(None, Unparsed).overridden(MIX))
     assert len(made) == 300 and set(made.column("image")) == set(train.column("image"))
     assert made.column("question") == [f"Are there {n}?" for n in made.region_counts]
     assert set(made.column("answer")) == {"true"}
