@@ -16,7 +16,7 @@ from smtvqa.core.schema import (
     answer_text,
 )
 from smtvqa.world.english.compositions import matching
-from smtvqa.world.english.drawing import DIRECTIONS, Drawer
+from smtvqa.world.english.drawing import Drawer
 from smtvqa.world.english.holders import about_containers
 from smtvqa.world.english.kinds import KINDS, Kind
 from smtvqa.world.english.kinds.parts import Question
@@ -29,7 +29,7 @@ from smtvqa.world.english.wording import Lexicon, Wording
 REFUSAL_SHARES = {NOTHING_FITS: 0.05, SEVERAL_FIT: 0.04, NOT_UNDERSTOOD: 0.02}
 COUNT_SHARES = {0: 0.12, 1: 0.3}  # at most, since random descriptions fit few objects
 _PAIRS_A_BATCH, _MOST_PICTURES_A_BATCH = 1 << 16, 256
-_TRIES_A_REPEAT = 12
+_TRIES_A_REPEAT = 16
 _TRIES_A_KIND, _PICTURES_A_REFUSAL = 40, 12
 _MOST_FAILED_KINDS, _MOST_FAILED_REFUSALS = 50_000, 100  # in a row
 
@@ -53,7 +53,6 @@ def ask_about(
     typos: float = 0.0,
     hold_out: Collection[str] = (),
     only: Collection[str] = (),
-    implies_nearest: bool = False,
     pictures_each: int = 1,
 ) -> Iterator[Asked]:
     """`count` questions, spread over the pictures and roughly in their order.
@@ -69,7 +68,6 @@ def ask_about(
     asker = _Asker(
         attributes, Random(seed), wording, refusals, typos, matching(hold_out), matching(only)
     )
-    asker.drawer.implies_nearest = implies_nearest
     places = [n for n, it in enumerate(regions) if len(it.boxes_N4)]
     if count > 0 and not (places and asker.drawer.values):
         raise InputError("there is nothing to ask about: no picture has an object with a label")
@@ -121,25 +119,35 @@ class _Asker:
         self.turn = 0
 
     def questions(self, pictures: Sequence[Picture], pictures_each: int) -> Iterator[Asked]:
-        """Each is put to further pictures, as far as they give it other answers."""
         while True:
             question, asked = self._ask(pictures)
-            yield asked
-            if asked.answer in REFUSAL_SHARES:
-                continue
-            answers = [asked.answer]
-            most_alike = pictures_each / (2 if asked.answer in ("yes", "no") else 3)
-            for ahead in range(1, min(len(pictures), _TRIES_A_REPEAT * (pictures_each - 1))):
-                place = (asked.picture + ahead) % len(pictures)
-                try:
-                    answer = answer_text(question.answer(pictures[place]))
-                except IllPosed:
+            if asked.answer == NOT_UNDERSTOOD or pictures_each == 1:
+                yield asked
+            elif asked.answer not in REFUSAL_SHARES:  # those come with its other answers
+                yield from self._repeated(question, asked, pictures, pictures_each)
+
+    def _repeated(
+        self, question: Question, asked: Asked, pictures: Sequence[Picture], most: int
+    ) -> Iterator[Asked]:
+        """Put to further pictures, as far as they give it other answers."""
+        yield asked
+        answers, most_alike = [asked.answer], most / (2 if asked.answer in ("yes", "no") else 3)
+        refusal = self.rng.choice([NOTHING_FITS, SEVERAL_FIT]) if len(self.outcomes) > 1 else ""
+        for ahead in range(1, min(len(pictures), _TRIES_A_REPEAT * most)):
+            place = (asked.picture + ahead) % len(pictures)
+            try:
+                answer = answer_text(question.answer(pictures[place]))
+            except Unfit as unfit:
+                if unfit.answer != refusal or _fault(question, pictures[place]) != refusal:
                     continue
-                if answers.count(answer) < most_alike:
-                    answers.append(answer)
-                    yield asked._replace(picture=place, answer=answer)
-                    if len(answers) == pictures_each:
-                        break
+                answer, refusal = refusal, ""
+            except IllPosed:
+                continue
+            if answers.count(answer) < most_alike:
+                answers.append(answer)
+                yield asked._replace(picture=place, answer=answer)
+                if len(answers) == most:
+                    return
 
     def _ask(self, pictures: Sequence[Picture]) -> tuple[Question, Asked]:
         refusal = self.rng.choices(self.outcomes, cum_weights=self.outcome_weights)[0]
@@ -195,24 +203,8 @@ class _Asker:
 
     def _unfit_place(self, question: Question, pictures: Sequence[Picture], refusal: str) -> int:
         """Another picture, for which just one description fails. So the words give nothing away."""
-        references = [it for it in question.walk() if isinstance(it, Reference)]
-        for _ in range(_PICTURES_A_REFUSAL * bool(references)):
-            place, faults = self.rng.randrange(len(pictures)), set()
-            for reference in references:
-                try:
-                    reference.members(pictures[place])
-                except Unfit as unfit:
-                    is_nearest = (
-                        self.drawer.implies_nearest
-                        and unfit.answer == SEVERAL_FIT
-                        and any(
-                            it.phrases in DIRECTIONS for it in unfit.reference.things.conditions
-                        )
-                    )
-                    faults.add((id(unfit.reference), "" if is_nearest else unfit.answer))
-                except IllPosed:
-                    faults.add((0, ""))
-            if len(faults) == 1 and faults.pop()[1] == refusal:
+        for _ in range(_PICTURES_A_REFUSAL):
+            if _fault(question, pictures[place := self.rng.randrange(len(pictures))]) == refusal:
                 return place
         raise IllPosed
 
@@ -246,3 +238,17 @@ class _Asker:
             raise IllPosed
         self.counts[key, answer] += 1
         self.counts[key] += 1
+
+
+def _fault(question: Question, picture: Picture) -> str:
+    """The refusal, if just one of its descriptions fails."""
+    faults = set()
+    for reference in question.walk():
+        try:
+            if isinstance(reference, Reference):
+                reference.members(picture)
+        except Unfit as unfit:
+            faults.add((id(unfit.reference), unfit.answer))
+        except IllPosed:
+            return ""
+    return faults.pop()[1] if len(faults) == 1 else ""

@@ -77,8 +77,8 @@ class Drawer:
 
     picture: Picture
 
-    def __init__(self, attributes: Attributes, rng: Random, implies_nearest: bool = False) -> None:
-        self.rng, self.random, self.implies_nearest = rng, rng.random, implies_nearest
+    def __init__(self, attributes: Attributes, rng: Random) -> None:
+        self.rng, self.random = rng, rng.random
         # A boolean's "not broken" is left to negation.
         said = {
             n: [it for it in own if it not in (ABSENT, f"not {n}")] for n, own in attributes.items()
@@ -304,9 +304,6 @@ class Drawer:
             pick, avoid = Ranked(order, start, start + 1), _beside(order, avoid)
         elif style == "nearest":
             pick, depth = Nearest(self.referent(depth - 1, (), "the"), self.choice(_MANNERS)), 1
-        elif style == "relation" and self.implies_nearest and self.chance(0.5):
-            direction = self.choice(list(DIRECTIONS))
-            pick, depth = Nearest(self.referent(depth - 1, (), "the"), direction, True), 1
         elif style == "amid":
             pick, depth = Amid(self._between()), 0
         elif style == "odd":

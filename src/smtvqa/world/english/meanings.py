@@ -379,12 +379,10 @@ class Nearest(Step):
     OPERATOR = "nearest"
     reference: Reference
     manner: str = "nearest to"  # or "next to", "farthest from", or a relation
-    is_implied: bool = False  # by "the thing behind", with no word such as "directly"
 
     @property
     def phrases(self) -> str:
-        is_plain = self.is_implied or self.manner == "farthest from"
-        return self.manner if is_plain else f"just {self.manner}"
+        return self.manner if self.manner == "farthest from" else f"just {self.manner}"
 
     @property
     def slots(self) -> dict[str, object]:
