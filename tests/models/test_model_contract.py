@@ -67,7 +67,7 @@ class Case:
         )
 
     def loss(self, batch, answers_B):
-        output = self.model(batch)
+        output = self.model(replace(batch, answers_B=answers_B) if self.model.searches else batch)
         answers, has_counts = len(self.vocabulary.answers), self.model.counts_freely
         counts = (batch.region_pad_BN.shape[1] + 1) * (has_counts and not self.model.training)
         assert output.logits_BA.shape == (len(answers_B), answers + counts)
@@ -151,7 +151,8 @@ def test_every_weight_learns_in_mixed_precision(case, odd, every_function):
 
 
 def test_saved_weights_give_the_same_answers(request, case, train_split):
-    case.model(case.batch(train_split, range(8)))  # running statistics are weights too
+    # Running statistics are weights too.
+    case.loss(case.batch(train_split, range(8)), torch.zeros(8, dtype=torch.long))
     saved = safetensors.torch.save(
         {name: it.contiguous() for name, it in case.model.state_dict().items()}
     )

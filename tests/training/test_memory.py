@@ -28,7 +28,9 @@ QUESTION = "How many cubes are left of the red ball?"
 )
 def test_every_question_is_in_one_pass_that_fits(sizes, budget, most):
     regions, phrases = np.array(sizes).T
-    data = SimpleNamespace(region_counts=regions, phrase_counts=phrases, token_counts=phrases)
+    data = SimpleNamespace(
+        region_counts=regions, most_regions=regions, phrase_counts=phrases, token_counts=phrases
+    )
     passes = PassLimit((1, 0, 50), budget, most).cut(data, np.arange(len(sizes)))
     assert sorted(np.concatenate(passes)) == list(range(len(sizes)))
     for rows in passes:

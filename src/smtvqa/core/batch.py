@@ -56,7 +56,8 @@ class Batch:
         return {name: it for name, it in vars(self).items() if isinstance(it, Tensor)}
 
     def to(self, device: torch.device | str) -> Self:
-        return self._with_each(lambda it: it.to(device, non_blocking=True))
+        is_queued = torch.device(device).type != "cpu"  # a CPU would read before the copy is done
+        return self._with_each(lambda it: it.to(device, non_blocking=is_queued))
 
     def pin_memory(self) -> Self:  # the name that a DataLoader looks for
         return self._with_each(Tensor.pin_memory)

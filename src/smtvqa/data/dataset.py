@@ -61,6 +61,8 @@ class EncodedSplit:
         self.token_counts = np.diff(self._token_starts)
         self.region_counts = split.region_counts
         self.leaders: Ints = np.arange(len(self))  # the rows that training draws
+        # Of the rows that are drawn as one: how many they may be, and their most regions.
+        self.most_together, self.most_regions = 1, self.region_counts
         self._groups: tuple[Ints, Ints] | None = None
         if self.token_counts.max() > MAX_TOKENS:
             row = int(self.token_counts.argmax())
@@ -81,6 +83,10 @@ class EncodedSplit:
         spans_Q2 = np.zeros((len(self), 2), np.int64)
         spans_Q2[order_Q[starts]] = np.stack([starts, np.diff(starts, append=len(self))], axis=1)
         self.leaders, self._groups = np.sort(order_Q[starts]), (order_Q, spans_Q2)
+        self.most_together, self.most_regions = int(spans_Q2[:, 1].max()), self.region_counts.copy()
+        self.most_regions[order_Q[starts]] = np.maximum.reduceat(
+            self.region_counts[order_Q], starts
+        )
 
     def with_followers(self, leaders: Ints) -> Ints:
         if self._groups is None:
@@ -231,7 +237,7 @@ class PassLimit:
 
     def cut(self, data: EncodedSplit, rows: Ints) -> list[Ints]:
         """Like sizes go together, for each question is padded to the largest of its pass."""
-        costs = np.polyval(self.bytes_by_regions, data.region_counts[rows])
+        costs = np.polyval(self.bytes_by_regions, data.most_regions[rows])
         if len(rows) <= self.most and len(rows) * costs.max(initial=0) <= self.budget:
             return [rows]
         sizes = (it[rows] for it in (data.token_counts, data.region_counts, data.phrase_counts))

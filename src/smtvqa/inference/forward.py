@@ -93,6 +93,7 @@ def pass_limit(model: Model, data: EncodedSplit, most: int, precision: str) -> P
     polynomial = (
         np.polyfit(_PROBED_REGIONS, np.subtract(kept, fixed) / 2, 2).round().clip(min=(0, 0, 1))
     )
+    polynomial[0] += model.bytes_a_pair * data.most_together
     return PassLimit(tuple(polynomial.tolist()), _budget(model), most)
 
 
@@ -110,6 +111,8 @@ def _kept_bytes(model: Model, batch: Batch, regions: int, precision: str) -> int
     device = next(model.parameters()).device
     batch = batch.padded(batch.tokens_BW.shape[1], regions).to(device)
     batch = replace(batch, region_pad_BN=torch.zeros_like(batch.region_pad_BN))
+    if model.searches:
+        batch = replace(batch, answers_B=torch.zeros_like(batch.phrase_count_B) - 1)
     kept = {}
 
     def keep(tensor: Tensor) -> None:

@@ -32,6 +32,7 @@ class Model(nn.Module):
     reads_parses: ClassVar[bool] = True  # if not, spaCy never runs, and there are no tags or heads
     module_names: tuple[str, ...] = ()
     searches: ClassVar[bool] = False  # training shows it answers, and equal questions together
+    bytes_a_pair: ClassVar[int] = 0  # of a picture's regions, that it takes outside of autograd
     counts_freely = False  # when answering, its logits have a column for each count: see `Output`
 
     @classmethod

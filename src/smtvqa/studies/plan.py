@@ -33,7 +33,7 @@ class Row:
     @property
     def levels_off(self) -> bool:
         """Whether it has nothing left to learn at its preset's length, and so takes no more."""
-        return self.preset in ("question-only", "smt-sets", "ns-vqa")
+        return self.preset in ("question-only", "smt-sets", "smt-words", "ns-vqa")
 
     @property
     def folder_name(self) -> str:
@@ -191,8 +191,8 @@ def chosen(rows: Sequence[Row], only: Sequence[str]) -> list[Row]:
 
 
 def _at_paper_size(preset: str) -> str:
-    has_one_size = preset in ("question-only", "smt-sets") or preset.endswith("-paper")
-    has_one_size |= preset not in our_presets()
+    has_one_size = preset in ("question-only", "smt-sets", "smt-words")
+    has_one_size |= preset.endswith("-paper") or preset not in our_presets()
     return (
         preset if has_one_size else f"{preset.removesuffix('-small').removesuffix('-tiny')}-paper"
     )

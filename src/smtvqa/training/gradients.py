@@ -217,7 +217,7 @@ class Passes:
         if any(not it.recompute for it in model.transformer_blocks):
             say("memory ran out, so activations are now computed again in the backward pass")
             model.speed_up(self._compiles, recompute=True)
-        elif most := max(len(it.rows) for it in parts) // 2:
+        elif most := min(self.limit.most, max(len(it.rows) for it in parts)) // 2:
             say(f"memory ran out, so a pass now has at most {counted(most, 'question')}")
             self.limit = replace(self.limit, most=most)
         else:

@@ -97,6 +97,8 @@ def _checked(machine: Machine, row: int, verdict: Verdict) -> Verdict:
         return verdict
     if not size(machine.set_R[row]):
         return replace(verdict, doubt="nothing fits", step=end)
+    if size(machine.set_R[row]) == 1 and statement == DESCRIPTIONS[0]:  # it has no such label
+        return replace(verdict, doubt="not understood")
     if statement not in DESCRIPTIONS[1:]:
         return _for_each_member(machine, row, verdict, end)
     winners_V = winning_labels(statement, machine, np.array([row]))[0]

@@ -83,7 +83,7 @@ class Machine:
         # What waits is `taken | open & set`, which holds any chain of "and" and "or".
         self._taken_R, self._open_R = np.zeros_like(self.set_R), self.everything_R.copy()
         # A pick waits until its description is complete, and a quantifier until there is a count.
-        self._pick_R, self._picked_by_R = np.zeros((2, count), np.int8)
+        self._pick_R, self._picked_by_R = np.zeros((2, count), np.int16)
         self._has_added_R = np.zeros(count, bool)
         self._rank = Amounts.usual(count, _RANK_BOUNDS)
         self.claim = Amounts.usual(count, _QUANTIFIER_BOUNDS)
@@ -125,7 +125,7 @@ class Machine:
 
     def operate(self, step: int) -> None:
         it = self.programs
-        if len(rows := _chosen(it.operator_LR[step])):
+        for rows in self.objects.blocks(_chosen(it.operator_LR[step])):
             self._operate(rows, it.operator_LR[step, rows], it.attribute_LR[step, rows])
 
     def move(self, step: int) -> None:
@@ -157,7 +157,9 @@ class Machine:
         return waiting_R
 
     def _narrow(self, step: int, meaning: Meaning | None) -> None:
-        if meaning and len(rows := _chosen(meaning[0] == step)):
+        if not meaning:
+            return
+        for rows in self.objects.blocks(_chosen(meaning[0] == step)):
             self.set_R[rows] &= meaning[1][rows]
             members_XN = unpacked(self.set_R[rows], self.objects.count)
             self.distance_when_meant_R[rows] = (self._distances_from_anchor(rows) * members_XN).sum(
@@ -177,7 +179,7 @@ class Machine:
 
     def _settle(self, rows: Ints) -> None:
         """Keeps the members that have the right number of others ahead of them."""
-        if len(picking := rows[self._pick_R[rows] > 0]):
+        for picking in self.objects.blocks(rows[self._pick_R[rows] > 0]):
             objects, pick_X, picture_X = (
                 self.objects,
                 self._pick_R[picking],

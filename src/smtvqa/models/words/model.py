@@ -50,6 +50,7 @@ class SMTWords(Model):
     reads_parses = False
     counts_freely = True
     searches = True
+    bytes_a_pair = 100  # while the layout works out its relations
 
     @classmethod
     def needs(cls, settings: Any) -> set[Need]:
@@ -65,6 +66,8 @@ class SMTWords(Model):
         self._mean_V = sizes.feature_mean[: len(labels)]
         # Each outcome's column of the logits, or -1 where no answer says it.
         columns = {answer_key(it): n for n, it in enumerate(sizes.answer_texts)}
+        # "Yes" and "yes" are one answer. The last entry is for one that the run cannot give.
+        self._alias_A = np.array([*(columns[answer_key(it)] for it in sizes.answer_texts), -1])
         self._column_O = np.array(
             [columns.get(answer_key(it), -1) for it in (*FIXED_OUTCOMES, *labels)]
             + [columns.get(str(n), sizes.answers + n) for n in range(MOST_REGIONS + 1)]
@@ -87,6 +90,11 @@ class SMTWords(Model):
         return Layout(labels_BNV, batch.boxes_BN4, batch.positions_BN2, real_BN, self.attributes)
 
     def _learn(self, batch: Batch, objects: Objects) -> Output:
+        if batch.answers_B is None:
+            raise InputError(
+                "smt-words learns by searching for programs, and not from the loss of its logits. "
+                "Train it with smtvqa.train, since the batches of smtvqa.dataset do not suit it."
+            )
         words_BW = batch.tokens_BW.masked_fill(batch.token_pad_BW, -1).cpu().numpy()
         questions: dict[bytes, int] = {}
         question_B = np.array(
@@ -108,10 +116,8 @@ class SMTWords(Model):
         rows = np.flatnonzero((given_B >= 0) & (given_B < self.answers))
         logits_BA[rows, given_B[rows]] = 1
         logits_BA = logits_BA.log().to(batch.tokens_BW.device)
-        if batch.answers_B is None:
-            return Output(logits_BA)
 
-        truth_B = batch.answers_B.cpu().numpy()
+        truth_B = self._alias_A[batch.answers_B.clamp(min=-1).cpu().numpy()]
         search = Search(
             rows_QS,
             lambda programs, row_R: (

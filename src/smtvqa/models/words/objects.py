@@ -18,6 +18,8 @@ from smtvqa.world.layout import RELATIONS, Layout
 
 Bits: TypeAlias = NDArray[np.unsignedinteger[Any]]
 
+_MOST_PAIRS = 1 << 24  # of objects, over the programs that are worked on at once
+
 
 def packed(members_XN: Flags) -> Bits:
     *shape, count = members_XN.shape
@@ -61,6 +63,11 @@ class Objects:
     def count(self) -> int:
         return self.positions_BN2.shape[1]
 
+    def blocks(self, rows: Ints) -> list[Ints]:
+        """For work that takes memory for each pair of objects. Mostly one holds all rows."""
+        most = _MOST_PAIRS // max(1, self.count**2)
+        return [rows[start : start + most] for start in range(0, len(rows), most)]
+
     @classmethod
     def of(cls, layout: Layout) -> Self:
         real_BN, positions_BN2 = layout.real_BN.numpy(), layout.positions_BN2.numpy()
@@ -73,7 +80,8 @@ class Objects:
             )
         }
         alike_BAN = np.stack(
-            [reduce(and_, map(alike.get, it)) for it in aspects(layout.attributes)], axis=1
+            [reduce(and_, [alike[name] for name in it]) for it in aspects(layout.attributes)],
+            axis=1,
         )
         x_BN, y_BN = np.moveaxis(positions_BN2, -1, 0)
         halves_B4N = np.stack([x_BN < 0, x_BN > 0, y_BN < 0, y_BN > 0], axis=1)

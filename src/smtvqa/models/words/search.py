@@ -44,7 +44,7 @@ class Search:
         """Those found that answer all the rows of their question."""
         likely = drawn(_widened(logs, changes=0), number_QL, self.likely, self.rng)
         right_RS = self._right_on(likely, self.rows_QS[likely.question_R])
-        found = likely.where(right_RS.all(axis=1))
+        found = likely.take(np.flatnonzero(right_RS.all(axis=1)))
         open_X = np.setdiff1d(np.arange(len(number_QL)), found.question_R)
         if not (len(open_X) and self.unlikely):
             return found
@@ -61,8 +61,8 @@ class Search:
         order_QS = right_RS[:: self.likely].argsort(axis=1, kind="stable")
         rows_QS = np.take_along_axis(self.rows_QS, order_QS, axis=1)
         tried = tried.where(self.is_right(tried, rows_QS[tried.question_R, 0]))
-        tried = tried.where(self._right_on(tried, rows_QS[tried.question_R, 1:]).all(axis=1))
-        return Programs.joined([found, tried])
+        right_RS = self._right_on(tried, rows_QS[tried.question_R, 1:])
+        return Programs.joined([found, tried.take(np.flatnonzero(right_RS.all(axis=1)))])
 
     def _right_on(self, programs: Programs, rows_RS: Ints) -> Flags:
         right_RS = rows_RS < 0

@@ -30,8 +30,8 @@ def outcomes(machine: Machine) -> Ints:
     statement_R = machine.programs.statement_R
     outcome_R = np.zeros(len(statement_R), np.int64)
     for number in np.flatnonzero(np.bincount(statement_R)):
-        rows = np.flatnonzero(statement_R == number)
-        outcome_R[rows] = _stated(STATEMENTS[number], machine, rows)
+        for rows in machine.objects.blocks(np.flatnonzero(statement_R == number)):
+            outcome_R[rows] = _stated(STATEMENTS[number], machine, rows)
     return outcome_R
 
 

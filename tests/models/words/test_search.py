@@ -1,0 +1,71 @@
+"""Finding the program that gives the answers."""
+
+from random import Random
+
+import numpy as np
+import torch
+
+from smtvqa.models.words.machine import Machine
+from smtvqa.models.words.program import Programs
+from smtvqa.models.words.reader import Reading
+from smtvqa.models.words.search import Search, drawn, program_loss
+from smtvqa.models.words.statements import outcomes
+from tests.support.words import OPTIONS, certain_of, objects_of, program, run, thing
+
+
+def scene(rng):
+    colors, shapes = ["red", "blue", "green"], ["cube", "ball"]
+    return [
+        thing(f"small {rng.choice(colors)} {rng.choice(shapes)}", rng.uniform(-1, 1), rng.random())
+        for _ in range(9)
+    ]
+
+
+OBJECTS = objects_of(*(scene(Random(seed)) for seed in range(6)))
+PLANTED = program("red", {"operator": "left of"}, "cube", statement="count")
+TRUTH_B = outcomes(run([PLANTED] * 6, OBJECTS, np.arange(6)))
+
+
+def searched(truth_B):
+    """By a reader that knows every word but the relation."""
+    logs, numbers = certain_of(program("red", {}, "cube", statement="count"))
+    logs["operator"][0, 1, 1:] = -7
+
+    def is_right(programs, row_R):
+        return outcomes(Machine(programs, OBJECTS, row_R).run()) == truth_B[row_R]
+
+    search = Search(np.arange(6)[None], is_right, 8, 300, np.random.default_rng(0))
+    return logs, numbers, search.programs(logs, numbers)
+
+
+def gradients(logs, numbers, found):
+    leaves = {name: torch.tensor(it, requires_grad=True) for name, it in logs.items()}
+    reading = Reading(leaves, torch.from_numpy(numbers), torch.arange(3)[None])
+    program_loss(reading, logs, found, luck_Q=np.array([1e-9])).backward()
+    return {name: it.grad for name, it in leaves.items()}
+
+
+def test_a_planted_program_is_found_and_made_likelier():
+    logs, numbers, found = searched(TRUTH_B)
+    assert {OPTIONS["operator"][it] for it in found.operator_LR[1]} == {"left of"}
+    wanted_X = -gradients(logs, numbers, found)["operator"][0, 1]
+    assert wanted_X[OPTIONS["operator"].index("left of")] > 0.99
+
+
+def test_answers_that_no_program_gives_teach_nothing():
+    logs, numbers, found = searched(TRUTH_B + 20 * (np.arange(6) == 4))
+    assert not len(found.question_R)
+    assert not any(it.any() for it in gradients(logs, numbers, found).values())
+
+
+def test_draws_begin_with_the_likeliest_and_follow_the_chances():
+    logs, numbers = certain_of(PLANTED, PLANTED)
+    chances = {name: np.exp(it) for name, it in logs.items()}
+    chances["move"][1, 2, :3] = 0.9, 0.02, 0.08
+    programs = drawn(chances, numbers, 2000, np.random.default_rng(0))
+    np.testing.assert_equal(
+        vars(programs.take(np.array([0, 2000]))), vars(Programs.likeliest(chances, numbers))
+    )
+    assert not programs.move_LR[:, :2000].any() and not programs.move_LR[:2].any()
+    shares = np.bincount(programs.move_LR[2, 2000:]) / 2000
+    np.testing.assert_allclose(shares, [0.9, 0.02, 0.08], atol=0.01)
