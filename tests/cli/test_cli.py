@@ -101,6 +101,7 @@ def test_presets_are_listed(cli):
     assert names == {
         *sizes,
         "smt-sets",
+        "smt-words",
         "question-only",
         *systems,
         *(f"{it}-paper" for it in systems),

@@ -34,7 +34,7 @@ def searched(truth_B):
     def is_right(programs, row_R):
         return outcomes(Machine(programs, OBJECTS, row_R).run()) == truth_B[row_R]
 
-    search = Search(np.arange(6)[None], is_right, 8, 300, np.random.default_rng(0))
+    search = Search(np.arange(6)[None], is_right, 8, 5000, np.random.default_rng(0))
     return logs, numbers, search.programs(logs, numbers)
 
 
