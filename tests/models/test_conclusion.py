@@ -56,7 +56,7 @@ def spots(tmp_path_factory):
 
 
 def trained_on(spots, out, steps):
-    settings = {"validations": 1, "batch_size": 32, "feature_dropout": 0.0, "learning_rate": 0.03}
+    settings = {"validations": 1, "batch_size": 32, "feature_dropout": 0.0}
     settings |= {"bank": ["filter"], "programs": 2}  # for speed
     smtvqa.train(spots, out, preset="smt-sets", features=Cells(), steps=steps, settings=settings)
     return smtvqa.load(out, features=Cells(), guess=True)
@@ -84,7 +84,7 @@ def test_a_selection_has_the_likeliest_size(chances, expected):
 
 
 def test_generic_regions_are_selected_as_the_words_say_and_give_the_answer(spots, tmp_path):
-    for it, truth, (_, colour) in explained(trained_on(spots, tmp_path / "run", 200), (1, 3, 7)):
+    for it, truth, (_, colour) in explained(trained_on(spots, tmp_path / "run", 300), (1, 3, 7)):
         assert (it.answer, contradiction(it)) == (truth, None)
         is_absent = it.question.startswith("Is") and colour not in it.question
         assert bool(members(it.ending.objects)) != is_absent

@@ -36,6 +36,9 @@ from smtvqa.models.sets.stack import MOVES, SetStack
 
 FEWEST_PROGRAMS = 2  # moves are learned from how programs differ
 NEGATES_BIAS = 3.0
+# On generic regions, words learn slowly. Comparisons teach them only after this share of the run,
+# or "is there a cube" may be learned as "are there as many other things as none".
+COMPARISONS_TEACH_AFTER = 0.3
 
 
 @dataclass(frozen=True)
@@ -121,6 +124,7 @@ class SMTSets(Model):
         ]
         self.lexicon = Lexicon(sizes.tokens, width, len(self.module_names), entries)
         self.learned = learned
+        self.is_guarded = settings.faithful and sizes.generic  # from two short cuts, named below
         self.readout = Readout(width, sizes, settings.faithful)
         self.register_buffer("negators_X", torch.tensor(sizes.negators).long(), persistent=False)
         # Only a faithful run pays for a count above its answers. Another may have learned to rely
@@ -166,9 +170,12 @@ class SMTSets(Model):
         test_logs_BT = self.readout.test_log_weights(context)
         final, sets_LNKB, waiting_LKB, tops_NKB = self._run(context, weights, choices.moves_L4KB)
 
-        measures = measure(final, self.tests, context, lenient=exploring or not self.training)
+        teaches = not self.is_guarded or self.progress >= COMPARISONS_TEACH_AFTER
+        measures = measure(final, self.tests, context, exploring or not self.training, teaches)
         shares_KB = choices.shares()
         counts_BC, tests_BT, chosen_BN = ((each * shares_KB).sum(dim=1).T for each in measures)
+        if self.is_guarded:  # or in a picture of one object, an empty set would describe it as well
+            chosen_BN = chosen_BN * tests_BT[:, :1]
         holds_B = (test_logs_BT.exp() * tests_BT).sum(dim=1)
         negation_B = self._negation(batch)
         stated_BA = self.readout.stated(holds_B.lerp(1 - holds_B, negation_B), chosen_BN, context)

@@ -244,18 +244,21 @@ class Readout(nn.Module):
 
 
 def measure(
-    final: FinalSets, tests: Sequence[SetTest], context: Context, lenient: bool
+    final: FinalSets, tests: Sequence[SetTest], context: Context, lenient: bool, teaches: bool
 ) -> tuple[Tensor, Tensor, Tensor]:
     """The chances of each count (C, K, B), of each test (T, K, B) and of each object (N, K, B).
 
     A comparison with no second set is a coin toss. If `lenient` it is "exists" instead, so that
-    choosing a comparison costs nothing before the move that feeds it has been found.
+    choosing a comparison costs nothing before the move that feeds it has been found. Unless
+    it `teaches`, a comparison sends no gradient into its sets.
     """
     exists_KB = tests[0].holds(final, context)
     otherwise_KB = exists_KB if lenient else torch.full_like(exists_KB, 0.5)
     chances = [exists_KB[None]]
     for compares, group in groupby(tests[1:], key=lambda it: it.compares):
         holds_TKB = torch.stack([it.holds(final, context) for it in group])
+        if compares and not teaches:
+            holds_TKB = holds_TKB.detach()
         chances.append(otherwise_KB.lerp(holds_TKB, final.has_second_KB) if compares else holds_TKB)
     # An empty set points anywhere. Unless `lenient`, so does a faint one: it has to be made firm.
     chosen_NKB = final.whole_NKB + (1e-4 if lenient else 1e-2) * final.all_NKB
