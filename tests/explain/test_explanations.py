@@ -9,11 +9,17 @@ import smtvqa
 from smtvqa import InputError
 from smtvqa.explain import drawing
 from tests.support.browsing import HTML_QUESTION, assert_fits_width, assert_text_stayed_text, tab
+from tests.support.training import TRAINED_SETS
 
 
 @pytest.fixture(scope="module")
 def clevr():
     return smtvqa.load()
+
+
+@pytest.fixture(scope="module")
+def sets():
+    return smtvqa.load(TRAINED_SETS)
 
 
 @pytest.fixture(scope="module")
@@ -54,13 +60,13 @@ def test_an_explanation_is_the_answer_with_more(picture):
     assert explanation.ending.statement == "describes"
 
 
-def test_the_ending_has_the_sets_that_the_answer_came_from(clevr, scene):
-    union = clevr.explain(scene, "How many things are either cubes or spheres?")
+def test_the_ending_has_the_sets_that_the_answer_came_from(sets, scene):
+    union = sets.explain(scene, "How many things are either cubes or spheres?")
     assert union.ending.statement == "count"
     assert rounded(union.ending.objects) == shaped(scene, "cube", "sphere")
     assert shaped(scene, "sphere") in map(rounded, union.waiting)
 
-    compared = clevr.explain(scene, "Are there more cubes than cylinders?")
+    compared = sets.explain(scene, "Are there more cubes than cylinders?")
     assert compared.ending.test == "more"
     assert compared.ending.statement == {"yes": "holds", "no": "fails"}[compared.answer]
     assert rounded(compared.ending.objects) == shaped(scene, "cube")
@@ -87,7 +93,7 @@ def test_the_marked_words_are_those_that_each_step_read(smt, scene, words):
 def test_the_command_prints_the_steps_and_writes_a_page(cli, browser, picture, scene, tmp_path):
     out, count = tmp_path / "new" / "page.html", sum(shaped(scene, "cube"))
     code, text, _ = cli("explain", picture, "How many cubes are there?", "--out", out)
-    assert code == 0 and "many cubes" in text and text.splitlines()[-1].startswith(f"{count} (")
+    assert code == 0 and "cubes" in text and text.splitlines()[-1].startswith(f"{count} (")
     with tab(browser, out.as_uri(), width=380) as page:
         assert page.locator(".answer b").first.inner_text() == str(count)
         assert page.locator(".step").count() == len(text.splitlines()) - 2
@@ -122,9 +128,10 @@ def test_smt_shows_its_parse_masks_and_weights_but_lights_nothing(
         assert_fits_width(page)
 
 
-@pytest.mark.parametrize("preset", ["question-only", "stack-nmn", "smt-sets"])
+@pytest.mark.parametrize("preset", ["question-only", "stack-nmn", "smt-sets", "smt-words"])
 def test_any_model_explains_a_lone_word_about_an_empty_scene(quick_train, scene, preset, tmp_path):
-    predictor = smtvqa.load(quick_train(tmp_path / "run", preset=preset, steps=1).folder)
+    run = quick_train(tmp_path / "run", preset=preset, steps=1).folder
+    predictor = smtvqa.load(run, guess=preset == "smt-words")
     it = predictor.explain(
         scene | {"objects": [], "relationships": {side: [] for side in scene["relationships"]}},
         "cube",
@@ -160,7 +167,7 @@ def test_a_page_holds_none_of_a_photos_metadata():
     assert drawing.embedded(tagged) == drawing.embedded(plain)
 
 
-def test_a_match_that_is_left_out_is_not_shown(clevr, scene):
-    first, *_ = clevr.ask(scene, "Do the cylinder and the sphere have the same size?").steps
+def test_a_match_that_is_left_out_is_not_shown(sets, scene):
+    first, *_ = sets.ask(scene, "Do the cylinder and the sphere have the same size?").steps
     assert first.phrase == "the same size" and first.modules["match"] == 0
     assert first.modules["filter"] == pytest.approx(1, abs=0.02)

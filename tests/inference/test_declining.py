@@ -2,12 +2,12 @@
 
 import json
 from dataclasses import replace
-from pathlib import Path
 
 import pytest
 
 import smtvqa
 from smtvqa.core.batch import Doubt
+from tests.support.training import TRAINED_SETS
 
 
 def thing(x, size, color, shape):
@@ -27,8 +27,7 @@ SCENE = {
 
 @pytest.fixture(scope="module")
 def sets():
-    """smt-sets as it was trained on CLEVR's templates, with the setting `decline`."""
-    return smtvqa.load(Path(__file__).parents[1] / "support" / "trained_sets")
+    return smtvqa.load(TRAINED_SETS)
 
 
 def test_a_description_that_nothing_fits_is_quoted(sets):

@@ -9,6 +9,7 @@ import smtvqa
 from smtvqa import InputError
 from smtvqa.core.schema import CLOSURE_TESTS
 from tests.support.browsing import HTML_QUESTION, assert_fits_width, assert_text_stayed_text, tab
+from tests.support.training import TRAINED_SETS
 
 
 def rows_of(table):
@@ -80,7 +81,7 @@ def test_phrases_go_to_their_modules_and_tests_have_rows(
     for place, test in enumerate(CLOSURE_TESTS):
         question_file(val_questions[place::7], f"closure/{test}_val.json")
     out = smtvqa.report(
-        "clevr", data=tmp_path / "closure", scenes=val_scenes, out=tmp_path / "r.html"
+        TRAINED_SETS, data=tmp_path / "closure", scenes=val_scenes, out=tmp_path / "r.html"
     )
     with tab(browser, out.as_uri()) as page:
         choices = {name: row[-1] for name, row in rows_of(page.locator(".choices")).items()}

@@ -1,11 +1,14 @@
 """Quick settings, and ways to compare two runs."""
 
 import json
+from pathlib import Path
 
 import torch
 
 from smtvqa.runs.checkpoints import read_tensors
 
+# smt-sets as it was trained on CLEVR's templates and true scenes, with the setting `decline`.
+TRAINED_SETS = Path(__file__).parent / "trained_sets"
 # Small enough for a step to take milliseconds.
 QUICK = {"width": 16, "batch_size": 16, "validations": 2, "validation_questions": 32}
 

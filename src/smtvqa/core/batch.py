@@ -111,12 +111,13 @@ class SetTrace:
 
 
 class Passage(NamedTuple):
-    """Words that did something, with the idle ones that were read before them."""
+    """One thing that an exact program did."""
 
-    tokens: tuple[int, ...]  # their places in W
+    tokens: tuple[int, ...]  # the places in W of the words that asked for it
     kind: str  # one of the model's `module_names`
-    action: str  # in plain words
-    move: str  # what then became of the set: none, and, or, aside or close
+    operation: str  # which of that kind, such as "left of". It may be empty
+    action: str  # in plain words, with the move
+    move: str  # none; and, or and aside, which then put the set aside; or close, which merges
     objects: list[float]  # the set, before a move put it aside
     waiting: list[float]
 
@@ -125,10 +126,14 @@ class Narrative(NamedTuple):
     """The program that answered a question, as it ran."""
 
     passages: list[Passage]
-    statement: str
-    ending: str  # the statement in plain words
+    statement: str  # its name
+    kind: str  # of the statement: count, describes or test
+    action: str  # the statement in plain words
     objects: list[float]  # of which it is made
     others: list[float] | None  # what a statement of two sets holds them against
+    answers: tuple[str, ...]  # those that follow: one, several that tie, or none
+    taken: int | None  # the object that stood for a description which several fit
+    word_filters: list[tuple[tuple[int, ...], list[float]]]  # each word's tokens and objects
 
 
 class Doubt(NamedTuple):
@@ -138,6 +143,7 @@ class Doubt(NamedTuple):
     tokens: tuple[int, ...] = ()  # the places in W of the description concerned
     count: int = 0  # type: ignore[assignment]  # how many objects fit it
     answers: tuple[int, ...] = ()  # the rival answers, as places in A
+    has_noun: bool = True  # the description in "What is left of the cube?" has none
 
 
 @dataclass(frozen=True)

@@ -14,10 +14,9 @@ class SeenObject:
 class AnswerStep:
     phrase: str
     modules: dict[str, float]  # each module's weight
-    move: str | None  # these two only from smt-sets
-    objects: (
-        list[float] | None
-    )  # for each object, whether it is in the set afterwards, or its chance
+    move: str | None  # these two only from smt-words and smt-sets
+    objects: list[float] | None  # whether each is in the set afterwards, or its chance
+    action: str | None = None  # what it did, in plain words. Only from smt-words
 
 
 @dataclass(frozen=True)
@@ -41,13 +40,18 @@ class Word(NamedTuple):
 
 @dataclass(frozen=True)
 class Ending:
-    """How smt-sets went from its sets to the answer."""
+    """How a model went from its sets to the answer."""
 
     statement: str  # count, describes, holds or fails
-    test: str  # the one with the most weight
+    test: str  # its name. Of smt-sets, the one with the most weight
+    action: str  # in plain words
     objects: list[float]
     other_objects: list[float] | None  # what a comparison holds them against
     merges: bool = False  # a set still waited, and `objects` has it merged in
     is_negated: bool = False  # the statement is about the opposite of the test
     takes_closest: bool = False  # a set was empty, so its likeliest object stands in
-    follows: bool = True  # from the selected objects, as it always does in a `faithful` run
+    follows: bool = (
+        True  # from the selected objects, as only a guess or an unfaithful run's may not
+    )
+    taken: int | None = None  # the object that stood for a description which several fit
+    tied: tuple[str, ...] = ()  # the answers that follow equally, if several do

@@ -10,6 +10,8 @@ from smtvqa.core.api import public
 from smtvqa.explain import pages, wording
 from smtvqa.explain.answer import Answer, Ending, Word
 
+_WIDEST_COLUMN = 36
+
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Explanation(Answer):
@@ -38,13 +40,17 @@ class Explanation(Answer):
 
 def _as_text(it: Explanation) -> str:
     rows = [_step_cells(it, number) for number in range(len(it.steps))]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    # One long cell would otherwise make every line wrap.
+    widths = [
+        max((len(it) for it in column if len(it) <= _WIDEST_COLUMN), default=0)
+        for column in zip(*rows, strict=True)
+    ]
     lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
     if it.ending:
         sets = [it.ending.objects, *filter(None, [it.ending.other_objects])]
         selected = " against ".join(wording.selection(it, chances) for chances in sets)
-        lines.append(f"{wording.ending_of(it.ending)} -> {selected}")
-        lines += wording.remarks_on(it.ending, it.answer)
+        lines.append(f"{it.ending.action} -> {selected}")
+        lines += wording.remarks_on(it, it.ending)
     if it.answer is None:
         return "\n".join([*lines, *wording.notes_on(it), f"No answer. {it.reason}"])
     others = ", ".join(
@@ -62,6 +68,6 @@ def _step_cells(it: Explanation, number: int) -> list[str]:
     return [
         f"{number + 1}.",
         wording.phrase_of(it.words, it.step_words[number]),
-        ", ".join(choices + move),
+        step.action or ", ".join(choices + move),
         "" if step.objects is None else f"-> {wording.selection(it, step.objects)}",
     ]

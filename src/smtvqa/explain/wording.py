@@ -8,16 +8,13 @@ from smtvqa.explain.answer import Answer, Ending, Word
 from smtvqa.models import sets
 
 IN_A_SET, NOTABLE_WEIGHT = 0.5, 0.1
+NOTABLE_CHANCE = 0.0005  # of an answer. Less would show as 0.0%
 _MOST_NAMED = 2
 MOVES = {name: description for name, description in sets.MOVES.items() if description}
 INPUTS = {
     "scene": "The model saw the true scene, not pixels.",
     "pixels": "The model saw regions found in the picture.",
     "features": "The model saw regions from a feature file.",
-}
-_STATEMENTS = {
-    "count": "Counts the selected objects.",
-    "describes": "Describes the selected object.",
 }
 
 
@@ -51,19 +48,13 @@ def selection(it: Answer, chances: Sequence[float]) -> str:
     return f"{len(chosen)} of {len(chances)}"
 
 
-def ending_of(ending: Ending) -> str:
-    merging = "Merges in what was put aside. " if ending.merges else ""
-    closest = "Nothing fits well, so it takes the closest object. " if ending.takes_closest else ""
-    verb = "Tests, and says the opposite" if ending.is_negated else "Tests"
-    testing = f"{verb}: {sets.TESTS[ending.test].description}?"
-    return merging + closest + _STATEMENTS.get(ending.statement, testing)
-
-
-def remarks_on(ending: Ending, answer: str | None) -> list[str]:
+def remarks_on(it: Answer, ending: Ending) -> list[str]:
     """What a reader needs to get from the selected objects to the answer, if that is not plain."""
-    if answer is None:
+    if it.answer is None:
         return []
-    remarks = []
+    if any(step.action for step in it.steps):
+        return _remarks_on_guess(it, ending)
+    answer, remarks = it.answer, []
     usual = sets.VERDICTS.get(answer_key(answer), "describes")
     if ending.statement in ("holds", "fails") and ending.statement != usual:
         remarks.append(f"This run has learned to say {answer!r} where the test {ending.statement}.")
@@ -74,6 +65,19 @@ def remarks_on(ending: Ending, answer: str | None) -> list[str]:
             "The answer does not follow from the selected objects. This run also weighs the "
             f"question's words, and faint objects: all chances add up to {sum(ending.objects):.1f}."
         )
+    return remarks
+
+
+def _remarks_on_guess(it: Answer, ending: Ending) -> list[str]:
+    remarks = []
+    if ending.taken is not None:
+        name = " ".join(it.objects[ending.taken].attributes.values()) or "object that is lit"
+        alike = "" if it.doubt else " None of the others gives another answer."
+        remarks.append(f"Of the objects that fit, it took the {name}.{alike}")
+    if not ending.follows:
+        remarks.append(f"These steps do not lead to {it.answer!r}, which is only a guess.")
+    elif ending.tied:
+        remarks.append(f"There is a tie ({first_few(ending.tied)}), and it took {it.answer!r}.")
     return remarks
 
 

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
+from itertools import takewhile
 
 import inflection
 
@@ -15,8 +16,15 @@ from smtvqa.inference.explaining import as_typed
 from smtvqa.runs.rewording import Reworded
 from smtvqa.text.spelling import is_english
 from smtvqa.vision.extractor import SCENE
+from smtvqa.world.english.wording import noun_attribute
 
 _ARTICLE = re.compile(r"^(the|an?|any|that|this) ", re.IGNORECASE)
+# Of "Which cube is red?", the description is "cube is red".
+_SENTENCE = re.compile(r"^((?:(?!\b(?:that|which)\b).)*?) (is|are|has|have)\b", re.IGNORECASE)
+_AFTER_A_NOUN = re.compile(
+    "that|which|of|to|in|on|at|with|without|by|from|behind|beside|between|above|below|under|near"
+    "|next|left|right|made|not|closest|nearest|farthest|furthest|touching|sits|sitting"
+)
 _FORMS = (
     "Is there {a} {noun}?",
     "How many {nouns} are there?",
@@ -83,12 +91,13 @@ def _quote(vocabulary: Vocabulary, reworded: Reworded, row: int, tokens: Sequenc
 
 
 def _doubt_in_words(vocabulary: Vocabulary, doubt: Doubt, quote: str, seen: str) -> str:
-    bare = _ARTICLE.sub("", quote)
+    bare = _ARTICLE.sub("", quote) if doubt.has_noun else f"thing {quote}"
+    bare = _SENTENCE.sub(r"\1 that \2", bare)
     answers = [it for it in map(vocabulary.answer_at, doubt.answers) if it not in REFUSALS]
     rivals = f" ({first_few(answers)})" if answers else ""
     match doubt.kind:
         case "nothing fits" if quote:
-            is_plural = _is_plural(bare, vocabulary)
+            is_plural = _is_plural(bare)
             there_is = "There are" if is_plural else "There is"
             is_there = "Are there any" if is_plural else f"Is there {_a(bare)}"
             return (
@@ -99,8 +108,8 @@ def _doubt_in_words(vocabulary: Vocabulary, doubt: Doubt, quote: str, seen: str)
             return f"Nothing in the picture fits the description.{seen} Describe another object."
         case "several fit":
             how = "by its looks or its place"
-            if quote and "leftmost" in vocabulary.roles and not _is_plural(bare, vocabulary):
-                is_ranked = re.search(r"(est|most)\b", bare)
+            if quote and "leftmost" in vocabulary.roles and not _is_plural(bare):
+                is_ranked = re.search(r"(est|most)\b|\b(and|or)\b", bare)
                 how = how if is_ranked else f'as in "the leftmost {bare}"'
             fitted = f'"{quote}"' if quote else "the description"
             return (
@@ -120,11 +129,11 @@ def _a(words: str) -> str:
     return "an" if words.lower().startswith(tuple("aeiou")) else "a"
 
 
-def _is_plural(description: str, vocabulary: Vocabulary) -> bool:
-    """By its first noun."""
-    words = description.lower().split()
-    nouns = [it for it in words if vocabulary.roles.get(it) == "noun"] or words[-1:]
-    return inflection.singularize(nouns[0]) != nouns[0]
+def _is_plural(description: str) -> bool:
+    """By its noun, which is the last word before any that say more about it."""
+    first, *others = description.lower().split()
+    *_, noun = first, *takewhile(lambda it: not _AFTER_A_NOUN.fullmatch(it), others)
+    return bool(inflection.singularize(noun) != noun)
 
 
 def _nearest(description: str, read_as: Mapping[str, str], objects: Sequence[SeenObject]) -> str:
@@ -142,8 +151,9 @@ def _nearest(description: str, read_as: Mapping[str, str], objects: Sequence[See
 def _forms(vocabulary: Vocabulary) -> list[str]:
     """Simple questions that have only words which the run knows."""
     known = vocabulary.roles
-    labels = [it.lower() for values in (vocabulary.attributes or {}).values() for it in values]
-    noun, other, *_ = [*(it for it in labels if known.get(it) == "noun"), "object", "thing"]
+    attributes = vocabulary.attributes or {}
+    labels = [it.lower() for it in attributes.get(noun_attribute(attributes), ())]
+    noun, other, *_ = [*(it for it in labels if it in known), "object", "thing"]
     nouns, others = map(inflection.pluralize, (noun, other))
     forms = (it.format(a=_a(noun), noun=noun, nouns=nouns, others=others) for it in _FORMS)
     askable = [it for it in forms if known.keys() >= set(re.findall(r"\w+", it.lower()))]

@@ -5,18 +5,23 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 from PIL import Image
 
-from smtvqa.core.batch import Batch, Output, SetTrace
-from smtvqa.core.schema import ABSENT, Ints, Regions
+from smtvqa.core.batch import Batch, Narrative, Output, SetTrace
+from smtvqa.core.schema import ABSENT, Regions
+from smtvqa.datasets.scoring import answer_key
 from smtvqa.explain.answer import Answer, AnswerStep, Ending, SeenObject, Word
 from smtvqa.explain.explanation import Explanation
 from smtvqa.inference.doubts import REFUSALS
 from smtvqa.inference.forward import answer_chances
-from smtvqa.models import Model
+from smtvqa.models import Model, sets
 from smtvqa.runs.rewording import Reworded
 from smtvqa.runs.run import Run
 from smtvqa.vision.extractor import input_kind
 
 LIKELIEST = 5
+_STATEMENTS = {
+    "count": "Counts the selected objects.",
+    "describes": "Describes the selected object.",
+}
 
 
 def seen_objects(regions: Regions, attributes: Mapping[str, Sequence[str]]) -> list[SeenObject]:
@@ -38,10 +43,21 @@ def seen_objects(regions: Regions, attributes: Mapping[str, Sequence[str]]) -> l
 
 def steps_of(run: Run, model: Model, batch: Batch, output: Output, row: int) -> list[AnswerStep]:
     """Those that the batch's question ran."""
+    decode, tokens_W = run.vocabulary.tokenizer.decode, batch.tokens_BW[row]
+    if output.narratives is not None:
+        return [
+            AnswerStep(
+                decode(tokens_W[list(it.tokens)].tolist()),
+                {kind: float(kind == it.kind) for kind in model.module_names},
+                it.move,
+                it.objects,
+                it.action,
+            )
+            for it in output.narratives[row].passages
+        ]
     if output.module_weights_BLM is None:
         return []
     shown_BLW, trace, sets_BLN = output.phrases_BLW, output.set_trace, output.sets_BLN
-    decode, tokens_W = run.vocabulary.tokenizer.decode, batch.tokens_BW[row]
     names = model.module_names or [f"module {n}" for n in range(output.module_weights_BLM.shape[2])]
     return [
         AnswerStep(
@@ -64,7 +80,18 @@ def explanation_of(
         asked.column, ("question", "words", "tags", "heads")
     )
     steps = len(answer.steps)
-    trace = output.set_trace if output else None
+    step_tokens: Sequence[Sequence[int]] = [()] * steps
+    waiting, ending = [], None
+    if output and output.narratives is not None:
+        narrative = output.narratives[0]
+        step_tokens = [it.tokens for it in narrative.passages]
+        waiting = [it.waiting for it in narrative.passages]
+        ending = _ending_of_program(narrative, answer.answer)
+    elif output:
+        if output.phrases_BLW is not None:
+            step_tokens = [it.nonzero()[:, 0].tolist() for it in output.phrases_BLW[0, :steps]]
+        if trace := output.set_trace:
+            waiting, ending = trace.waiting_BLN[0, :steps].tolist(), _ending_of_sets(trace)
     return Explanation(
         **vars(answer),
         question=question,
@@ -73,9 +100,9 @@ def explanation_of(
         words=list(map(Word, as_typed(words, question), tags, heads)),
         is_parse_read=getattr(run.config.model, "parsing", False),
         likeliest=_likeliest(run, output) if output and not answer.reason else {},
-        step_words=_step_words(word_W, output, steps),
-        waiting=trace.waiting_BLN[0, :steps].tolist() if trace else [],
-        ending=_ending(trace) if trace else None,
+        step_words=[np.unique(word_W[list(it)]).tolist() for it in step_tokens],
+        waiting=waiting,
+        ending=ending,
         picture=picture,
     )
 
@@ -102,21 +129,40 @@ def _likeliest(run: Run, output: Output) -> dict[str, float]:
     return {answer: chance for answer, chance in likeliest.items() if answer not in REFUSALS}
 
 
-def _step_words(word_W: Ints, output: Output | None, steps: int) -> list[list[int]]:
-    if output is None or output.phrases_BLW is None:
-        return [[] for _ in range(steps)]
-    return [np.unique(word_W[it]).tolist() for it in output.phrases_BLW[0, :steps].cpu().numpy()]
+def _ending_of_program(narrative: Narrative, answer: str | None) -> Ending:
+    verdict = "holds" if narrative.answers == ("yes",) else "fails"
+    return Ending(
+        verdict if narrative.kind == "test" else narrative.kind,
+        narrative.statement,
+        narrative.action,
+        narrative.objects,
+        narrative.others,
+        follows=any(
+            answer is None or answer_key(it) == answer_key(answer) for it in narrative.answers
+        ),
+        taken=narrative.taken,
+        tied=narrative.answers if len(narrative.answers) > 1 else (),
+    )
 
 
-def _ending(trace: SetTrace) -> Ending:
+def _ending_of_sets(trace: SetTrace) -> Ending:
     it, compares = trace.conclusions, bool(trace.conclusions.compares_B[0])
+    merges = bool(trace.has_waiting_B[0]) and not compares
+    is_negated, takes_closest = bool(it.is_negated_B[0]), bool(it.takes_closest_B[0])
+    verb = "Tests, and says the opposite" if is_negated else "Tests"
+    sentences = [
+        *(["Merges in what was put aside."] if merges else []),
+        *(["Nothing fits well, so it takes the closest object."] if takes_closest else []),
+        _STATEMENTS.get(it.statements[0], f"{verb}: {sets.TESTS[trace.tests[0]].description}?"),
+    ]
     return Ending(
         it.statements[0],
         trace.tests[0],
+        " ".join(sentences),
         it.objects_BN[0].tolist(),
         it.others_BN[0].tolist() if compares else None,
-        merges=bool(trace.has_waiting_B[0]) and not compares,
-        is_negated=bool(it.is_negated_B[0]),
-        takes_closest=bool(it.takes_closest_B[0]),
-        follows=bool(it.follows_B[0]),
+        merges,
+        is_negated,
+        takes_closest,
+        bool(it.follows_B[0]),
     )

@@ -1,14 +1,15 @@
 """What a report finds in a run's answers: its accuracy, its mistakes and what it learned."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 from PIL import Image
 
-from smtvqa.core.batch import Batch, Output, SetTrace
+from smtvqa.core.batch import Batch, Narrative, Output, SetTrace
 from smtvqa.core.errors import InputError
 from smtvqa.core.schema import Floats, Ints
 from smtvqa.datasets.scoring import Score, scores_by
@@ -125,7 +126,7 @@ def _most_telling(scored_run: ScoredRun, wrong: list[int]) -> list[int]:
 
 # What a run learned, seen from what it does: words to objects, and phrases to modules.
 
-MOST_QUESTIONS, MOST_WORDS, PHRASES, CROPS = 2000, 40, 12, 6
+MOST_QUESTIONS, MOST_WORDS, PHRASES, EXACT_PHRASES, CROPS = 2000, 40, 12, 6, 6
 SELECTIVE_BELOW, FEWEST_USES = 0.9, 3
 _CROP_SIDE = 112
 Attribute = tuple[str, str]
@@ -143,7 +144,7 @@ class LearnedWord:
 class Choice:
     name: str
     share: float  # of all steps
-    weight: float | None  # its mean in those steps. A move has none
+    weight: float | None  # its mean in those steps. A move has none, nor has an exact step
     phrases: list[tuple[str, int]]
 
 
@@ -171,10 +172,20 @@ def learned_by(scored_run: ScoredRun) -> Learned:
     sample = data.take(rows)
     words = predictor.encoder.read(sample).split.column("words")
     steps: list[AnswerStep] = []
+    passages: list[tuple[str, str]] = []  # of exact programs: what was done, and for which phrase
     uses: dict[str, list[_Use]] = defaultdict(list)
 
     def note(places: Ints, batch: Batch, output: Output) -> None:
         for n, place in enumerate(places):
+            if output.narratives is not None:
+                narrative, tokens_W = output.narratives[n], batch.tokens_BW[n].tolist()
+                phrase_of = partial(_phrase_of, run.vocabulary.tokenizer.decode, tokens_W)
+                passages.extend(_operations(narrative, phrase_of))
+                real_N = ~batch.region_pad_BN[n].cpu().numpy()
+                for tokens, passes in narrative.word_filters if real_N.any() else ():
+                    use = _Use(rows[place], np.array(passes)[real_N], np.ones(real_N.sum()))
+                    uses[phrase_of(tokens)].append(use)
+                continue
             steps.extend(steps_of(run, model, batch, output, n))
             if output.set_trace:
                 read = words[place]
@@ -193,7 +204,22 @@ def learned_by(scored_run: ScoredRun) -> Learned:
     attributes = [(name, value) for name, values in names.items() for value in values if value]
     found = [_learned_word(scored_run, *it, objects) for it in selective.items()]
     found.sort(key=lambda it: (_best_attribute(it, attributes), it.text))
-    return Learned(len(rows), attributes, found, _choices(steps, model.module_names))
+    modules = model.module_names
+    choices = _exact_choices(passages, modules) if passages else _choices(steps, modules)
+    return Learned(len(rows), attributes, found, choices)
+
+
+def _phrase_of(
+    decode: Callable[[list[int]], str], tokens_W: list[int], places: Sequence[int]
+) -> str:
+    return decode([tokens_W[it] for it in places])
+
+
+def _operations(
+    narrative: Narrative, phrase_of: Callable[[Sequence[int]], str]
+) -> Iterator[tuple[str, str]]:
+    for it in narrative.passages:
+        yield f"{it.kind}: {it.operation}" if it.operation else it.kind, phrase_of(it.tokens)
 
 
 def _uses(
@@ -281,3 +307,15 @@ def _choices(steps: Sequence[AnswerStep], modules: Sequence[str]) -> list[Choice
         )
         for name, own in taken.items()
     ]
+
+
+def _exact_choices(passages: Sequence[tuple[str, str]], kinds: Sequence[str]) -> list[Choice]:
+    """By kind, and within one the commonest first."""
+    phrases: dict[str, Counter[str]] = defaultdict(Counter)
+    for name, phrase in passages:
+        phrases[name][phrase] += 1
+    found = [
+        Choice(name, own.total() / len(passages), None, own.most_common(EXACT_PHRASES))
+        for name, own in phrases.items()
+    ]
+    return sorted(found, key=lambda it: (kinds.index(it.name.partition(":")[0]), -it.share))

@@ -1,6 +1,5 @@
 """The model: read the words as a program, run it, and answer."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -22,6 +21,7 @@ from smtvqa.models.words.program import Programs
 from smtvqa.models.words.reader import Reader, Reading
 from smtvqa.models.words.search import Logs, Search, program_loss
 from smtvqa.models.words.statements import FIXED_OUTCOMES, REFUSED, outcomes_with_refusals
+from smtvqa.models.words.stretches import Sentences
 from smtvqa.world.layout import Layout
 
 # The chance that a question means none of the programs found, and that a wrong one is right on a
@@ -62,6 +62,7 @@ class SMTWords(Model):
             raise InputError("smt-words needs objects with labels, from scenes or a detector")
         self.settings, self.attributes, self.answers = settings, sizes.attributes, sizes.answers
         self.reader = Reader(sizes, self.attributes, settings.width, settings.word_dropout)
+        self._token_texts = sizes.token_texts
         labels = [value for values in self.attributes.values() for value in values]
         self._mean_V = sizes.feature_mean[: len(labels)]
         # Each outcome's column of the logits, or -1 where no answer says it.
@@ -138,8 +139,8 @@ class SMTWords(Model):
     def _answer(self, batch: Batch, objects: Objects) -> Output:
         reading = self.reader(batch.tokens_BW, batch.phrases_BLW)
         programs, found = verdicts(*_as_arrays(reading), objects, self.settings.least_agreement)
-        tokens = _StepTokens(batch.phrases_BLW.cpu().numpy(), reading.place_BL.cpu().numpy())
-        narrator = Narrator(programs, found, objects, self.attributes, tokens)
+        sentences = Sentences(batch, reading.place_BL.cpu().numpy(), self._token_texts)
+        narrator = Narrator(programs, found, objects, self.attributes, sentences)
         chances_BA = np.zeros((len(found), self.answers + objects.count + 1), np.float32)
         for n, verdict in enumerate(found):
             self._fill(chances_BA[n], verdict)
@@ -166,22 +167,11 @@ class SMTWords(Model):
         verdict = narrator.verdicts[n]
         if verdict.doubt is None:
             return None if self._is_sayable(verdict.outcome) else Doubt("not understood")
-        tokens = () if verdict.step is None else narrator.description(n, verdict.step)
+        tokens, has_noun = (
+            ((), True) if verdict.step is None else narrator.description(n, verdict.step)
+        )
         rivals = [int(self._column_O[it]) for it in verdict.rivals if self._is_sayable(it)]
-        return Doubt(verdict.doubt, tokens, verdict.count, tuple(rivals))
-
-
-@dataclass(frozen=True)
-class _StepTokens(Sequence[list[tuple[int, ...]]]):
-    words_BLW: Ints
-    place_BL: Ints
-
-    def __len__(self) -> int:
-        return len(self.place_BL)
-
-    def __getitem__(self, n: int) -> list[tuple[int, ...]]:  # type: ignore[override]
-        words_LW = self.words_BLW[n, self.place_BL[n]]
-        return [tuple(np.flatnonzero(it).tolist()) for it in words_LW if it.any()]
+        return Doubt(verdict.doubt, tokens, verdict.count, tuple(rivals), has_noun)
 
 
 def _as_arrays(reading: Reading) -> tuple[Logs, Ints]:
