@@ -105,14 +105,12 @@ def test_the_command_prints_the_steps_and_writes_a_page(cli, browser, picture, s
 
 
 def test_smt_shows_its_parse_masks_and_weights_but_lights_nothing(
-    cli, browser, run, smt, picture, scene, scenes, tmp_path
+    cli, browser, run, picture, scene, scenes, tmp_path
 ):
     out = tmp_path / "page.html"
-    assert (
-        cli("explain", picture, HTML_QUESTION, "--run", run, "--scenes", scenes, "--out", out)[0]
-        == 0
-    )
-    it = smt.explain(scene, HTML_QUESTION)
+    options = "--run", run, "--scenes", scenes, "--out", out, "--guess"
+    assert cli("explain", picture, HTML_QUESTION, *options)[0] == 0
+    it = smtvqa.load(run, guess=True).explain(scene, HTML_QUESTION)
     with tab(browser, out.as_uri(), width=380) as page:
         assert_text_stayed_text(page, page.locator("h1"))
         assert page.locator(".parse path").count() == sum(
