@@ -12,6 +12,9 @@ QUANTIFIERS = {
     "some": lambda count, n: count > 0,
     "no": lambda count, n: count == 0,
     "several": lambda count, n: count > 1,
+    "exactly 2": lambda count, n: count == 2,
+    "at least 3": lambda count, n: count >= 3,
+    "at most 2": lambda count, n: count <= 2,
     "all": lambda count, n: count > 0,
     "only": lambda count, n: count > 0,
     "exactly n": lambda count, n: count == n,
@@ -32,8 +35,8 @@ OPERATORS = ("negate", "nearest to", "farthest from", "between", "twins", "toget
 OPERATORS += ("same", "different", *(it for it in RELATIONS if it != "other than"))
 OF_ONE_SET = ("claim", "uniform", "varied", "count", "kinds", "describe", "commonest", "rarest")
 OF_ONE_SET += ("where", "left or right", "front or back")
-OF_TWO_SETS = ("overlap", "both claims", "all", "most", "more", "fewer", "as many", "alike")
-OF_TWO_SETS += ("unlike", "difference", "left or right of", "in front of or behind")
+OF_TWO_SETS = ("overlap", "both claims", "all", "covers", "most", "more", "fewer", "as many")
+OF_TWO_SETS += ("alike", "unlike", "difference", "left or right of", "in front of or behind")
 
 
 class World:
@@ -199,6 +202,7 @@ class Reference:
             "overlap": _holds(self.claim, first & second),
             "both claims": _holds(self.claim, first) and _holds(self.second_claim, second),
             "all": bool(first) and first <= second,
+            "covers": bool(second) and second <= first,
             "most": 2 * len(first & second) > len(first),
             "more": len(first) > len(second),
             "fewer": len(first) < len(second),
@@ -223,7 +227,9 @@ class Reference:
         votes = Counter(label for i in self.set for label in self.world.scene[i]["labels"])
         asked = set(ATTRIBUTES.get(subject, ()))
         if subject == "offered":
-            asked = {it.get("label") for it in program["steps"] if it.get("offer")} & set(LABELS)
+            named = {it.get("label") for it in program["steps"]} & set(LABELS)
+            contested = [own for it in ATTRIBUTES.values() if len(own := named & set(it)) > 1]
+            asked = contested[-1] if contested else named
         if (name, subject) != ("rarest", "offered"):
             asked &= votes.keys()
         best = (max if name == "commonest" else min)((votes[it] for it in asked), default=0)

@@ -197,7 +197,7 @@ def test_rebuild_makes_a_model_and_never_trains_on_the_test_pictures(
     )
     model = shipping.rebuild(few, real_data / "templates" / "clevr", tmp_path / "out")
     assert [path.stem[-2:] for path in used if few in path.parents] == ["60", "67"]
-    assert smtvqa.load(model).ask(used[0], "Count the teal cubes.").answer is None
+    assert smtvqa.load(model).ask(used[0], "Count the striped cubes.").answer is None
 
 
 def test_recolouring_changes_hues_alone_and_hides_the_colours_label(tmp_path):

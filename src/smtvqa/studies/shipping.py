@@ -5,10 +5,7 @@ import shutil
 from os import PathLike
 from pathlib import Path
 
-import numpy as np
-
 from smtvqa.core.files import new_folder, require_unused, write_json
-from smtvqa.data.source import Source
 from smtvqa.runs.run import ABOUT, CHECKPOINTS
 from smtvqa.training.detector import train_on
 from smtvqa.training.train import train
@@ -18,18 +15,15 @@ from smtvqa.world.generator import generate
 
 FIRST_REAL_IMAGE = 60  # CLOSURE's published training questions are about the ones before it
 RENDERED_SCENES, DETECTOR_STEPS = 16_000, 12_000
-ASKED_SCENES, ANSWER_STEPS = 20_000, 7000
-# Our grammar's words are rare beside CLEVR's, and the usual lasso would prune their cues.
+ASKED_SCENES, ANSWER_STEPS = 30_000, 28_000
 ANSWER_SETTINGS = {
     "decline": True,
-    "lasso": 1e-4,
-    "choose_after": 0.5,
-    "validation_questions": 8000,
+    "generated_questions": 3_000_000,
+    "generated_share": 0.85,
+    "curriculum": [[0.01, 0.3], [0.03, 0.6], [0.06, 0.9]],
+    "hold": 0.3,
+    "choose_after": 1.0,  # validation has only CLEVR's templates, which are learned first
 }
-# In "as many as", "as" does another job than in "the same as", which is far more common.
-RARE_WORDING, REPEATS = " as many ", 5
-# With one hop at most, these are the only compositions of CLOSURE that our grammar can make.
-CLOSURE_COMPOSITIONS = ("union(same_*)", "equal_*(same_*)")
 _RUN_FILES = (ABOUT, CHECKPOINTS["best"], "tokenizer.json", "vocabulary.json")
 
 
@@ -39,26 +33,21 @@ def rebuild(
     """Returns the new run, `out`/clevr. Run again after a stop, it keeps the finished stages."""
     out = Path(out)
     asked, answerer, rendered = out / "asked", out / "answerer", out / "rendered"
-    weighted = out / "weighted"
     require_unused(out / CLEVR)
     real = clevr_labels(Path(clevr), first_number=FIRST_REAL_IMAGE)
     if not asked.exists():
-        generate(
-            asked, scenes=ASKED_SCENES, templates=templates, hops=1, hold_out=CLOSURE_COMPOSITIONS
-        )
-    if not weighted.exists():
-        _repeat_rare_wording(Source(asked), weighted)
+        generate(asked, scenes=ASKED_SCENES, templates=templates)
     train(
-        weighted,
+        asked,
         answerer,
-        preset="smt-sets",
+        preset="smt-words",
         steps=ANSWER_STEPS,
         settings=ANSWER_SETTINGS,
         resume=answerer.exists(),
     )
-    if not rendered.exists():
-        generate(rendered, scenes=RENDERED_SCENES, hops=0, questions=1, images=True, seed=2)
     if not (out / DETECTOR_FILE).exists():
+        if not rendered.exists():
+            generate(rendered, scenes=RENDERED_SCENES, hops=0, questions=1, images=True, seed=2)
         sources = {"rendered": clevr_labels(rendered), "real": real}
         scores = train_on(sources, out / DETECTOR_FILE, size=None, steps=DETECTOR_STEPS, seed=0)
         write_json(
@@ -68,10 +57,3 @@ def rebuild(
         for path in (out / DETECTOR_FILE, *(answerer / name for name in _RUN_FILES)):
             shutil.copyfile(path, folder / path.name)
     return out / CLEVR
-
-
-def _repeat_rare_wording(source: Source, out: Path) -> None:
-    split = source.split("train")
-    rare = np.flatnonzero([RARE_WORDING in question for question in split.column("question")])
-    rows = np.concatenate([np.arange(len(split)), np.tile(rare, REPEATS - 1)])
-    source.save_prepared({"train": split.take(rows), "val": source.split("val")}, out)

@@ -62,8 +62,11 @@ def test_a_tie():
 
 
 def test_one_object_that_has_none_of_the_offered_labels_is_not_several():
-    red = {"label": "red", "use": "drop", "offer": "yes"}
-    assert verdict("blue", red, statement="describe", subject="offered").doubt == "not understood"
+    red = {"label": "red", "use": "drop"}
+    assert (
+        verdict({"pick": "leftmost"}, red, statement="describe", subject="offered").doubt
+        == "not understood"
+    )
 
 
 @pytest.mark.parametrize(("rival", "doubt"), [("green", None), ("red", "not understood")])

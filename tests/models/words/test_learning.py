@@ -72,7 +72,7 @@ def train_on_toys(folder, steps, **options):
 
 @pytest.fixture(scope="module")
 def learned(tmp_path_factory):
-    return train_on_toys(tmp_path_factory.mktemp("toys"), 120)
+    return train_on_toys(tmp_path_factory.mktemp("toys"), 240)
 
 
 def answers(run, objects, questions, folder):

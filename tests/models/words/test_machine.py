@@ -49,10 +49,6 @@ def add(label):
     return {"label": label, "use": "add"}
 
 
-def offer(label):
-    return {"label": label, "use": "add", "offer": "yes"}
-
-
 def op(name, attribute="size"):
     return {"operator": name, "attribute": attribute}
 
@@ -188,12 +184,12 @@ def test_contact_and_containers(steps, expected):
         ("describe", ["blue"], "size", "small"),
         ("describe", ["blue"], "shape", UNDECIDED),
         ("describe", ["green", "ball"], "size", UNDECIDED),
-        ("describe", ["green", offer("ball") | {"use": "drop"}, offer("cube")], "offered", "cube"),
+        ("describe", ["green", drop("ball"), add("cube")], "offered", "cube"),
         ("commonest", [{}], "color", "red"),
         ("commonest", ["ball"], "color", UNDECIDED),
         ("rarest", [{}], "color", "green"),
         ("rarest", ["small"], "color", UNDECIDED),
-        ("rarest", ["ball", "red", offer("blue"), offer("green")], "offered", "green"),
+        ("rarest", ["red", add("blue"), add("green")], "offered", "green"),
         ("where", ["red", "ball"], "size", "back"),
         ("where", ["blue", "cube"], "size", "middle"),
         ("where", ["blue"], "size", UNDECIDED),
@@ -276,7 +272,6 @@ def random_program(rng):
         "premise": (0.1, ["some", "one"]),
         "operator": (0.3, reference.OPERATORS),
         "move": (0.2, ["and", "or", "close"]),
-        "offer": (0.5, ["yes"]),
         "use": (1, ["keep", "keep", "drop", "add"]),
         "attribute": (1, [*reference.ASPECTS]),
         "n": (1, range(4)),

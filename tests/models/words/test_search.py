@@ -5,10 +5,11 @@ from random import Random
 import numpy as np
 import torch
 
+from smtvqa.models.words.loss import program_loss
 from smtvqa.models.words.machine import Machine
 from smtvqa.models.words.program import Programs
 from smtvqa.models.words.reader import Reading
-from smtvqa.models.words.search import Search, drawn, program_loss
+from smtvqa.models.words.search import Search, drawn
 from smtvqa.models.words.statements import outcomes
 from tests.support.words import OPTIONS, certain_of, objects_of, program, run, thing
 
@@ -26,7 +27,7 @@ PLANTED = program("red", {"operator": "left of"}, "cube", statement="count")
 TRUTH_B = outcomes(run([PLANTED] * 6, OBJECTS, np.arange(6)))
 
 
-def searched(truth_B):
+def searched(truth_B, refusals=()):
     """By a reader that knows every word but the relation."""
     logs, numbers = certain_of(program("red", {}, "cube", statement="count"))
     logs["operator"][0, 1, 1:] = -7
@@ -34,8 +35,9 @@ def searched(truth_B):
     def is_right(programs, row_R):
         return outcomes(Machine(programs, OBJECTS, row_R).run()) == truth_B[row_R]
 
-    search = Search(np.arange(6)[None], is_right, 8, 5000, np.random.default_rng(0))
-    return logs, numbers, search.programs(logs, numbers)
+    rows, rng = np.arange(6), np.random.default_rng(0)
+    search = Search(logs, numbers, rows[None], np.isin(rows, refusals), is_right, rng)
+    return logs, numbers, search.run(8, 5000)
 
 
 def gradients(logs, numbers, found):
@@ -47,15 +49,24 @@ def gradients(logs, numbers, found):
 
 def test_a_planted_program_is_found_and_made_likelier():
     logs, numbers, found = searched(TRUTH_B)
-    assert {OPTIONS["operator"][it] for it in found.operator_LR[1]} == {"left of"}
+    assert {OPTIONS["operator"][it] for it in found.programs.operator_LR[1]} == {"left of"}
     wanted_X = -gradients(logs, numbers, found)["operator"][0, 1]
     assert wanted_X[OPTIONS["operator"].index("left of")] > 0.99
 
 
 def test_answers_that_no_program_gives_teach_nothing():
     logs, numbers, found = searched(TRUTH_B + 20 * (np.arange(6) == 4))
-    assert not len(found.question_R)
+    assert not len(found.missed_R)
     assert not any(it.any() for it in gradients(logs, numbers, found).values())
+
+
+def test_a_program_that_misses_only_a_refusal_still_teaches():
+    logs, numbers, found = searched(TRUTH_B + 20 * (np.arange(6) == 4), refusals=[4])
+    assert set(found.missed_R) == {1}
+    assert (
+        -gradients(logs, numbers, found)["operator"][0, 1, OPTIONS["operator"].index("left of")]
+        > 0.3
+    )
 
 
 def test_draws_begin_with_the_likeliest_and_follow_the_chances():

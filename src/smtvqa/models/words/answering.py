@@ -64,7 +64,7 @@ def _with_rivals(logs: Logs, number_BL: Ints) -> tuple[Programs, Floats]:
     """The likeliest program, then the likeliest that differ in one choice, and their shares."""
     B = len(number_BL)
     programs = Programs.likeliest(logs, number_BL, 1 + RIVALS)
-    in_effect = programs.take(np.arange(B) * (1 + RIVALS)).in_effect(logs["subject"].shape[-1])
+    in_effect = programs.take(np.arange(B) * (1 + RIVALS)).in_effect()
     gaps = []
     for name, it in logs.items():
         gap_BLX = it - it.max(axis=-1, keepdims=True)

@@ -8,6 +8,7 @@ import numpy as np
 from smtvqa.core.schema import Flags, Floats, Ints
 from smtvqa.models.words.objects import Bits, Objects, packed, size, unpacked
 from smtvqa.models.words.program import (
+    IMPLIED,
     LINKS,
     MOVES,
     OF_ONE_SET,
@@ -42,6 +43,9 @@ _BOUNDS = {
     "nth": (-1, 1, -1, 1),
     "first n": (0, 0, -1, 1),
 }
+for _name, (_comparison, _number) in IMPLIED.items():
+    _least, _weight_in_least, _most, _weight_in_most = _BOUNDS[_comparison]
+    _BOUNDS[_name] = (_least + _weight_in_least * _number, 0, _most + _weight_in_most * _number, 0)
 _QUANTIFIER_BOUNDS, _RANK_BOUNDS = (
     np.array([_BOUNDS[it] for it in names], np.int16) for names in (QUANTIFIERS, RANKS)
 )

@@ -1,5 +1,6 @@
 """The model: read the words as a program, run it, and answer."""
 
+from collections import Counter
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,26 +10,27 @@ from torch import Tensor
 
 from smtvqa.core.batch import Batch, Doubt, Output, Sizes
 from smtvqa.core.errors import InputError
-from smtvqa.core.schema import MOST_REGIONS, Floats, Ints
+from smtvqa.core.schema import MOST_REGIONS, Flags, Floats, Ints
 from smtvqa.core.settings import MOST_REPEATS, MOST_WIDTH, Settings, setting
 from smtvqa.datasets.scoring import answer_key
 from smtvqa.models.base import Model, Need
 from smtvqa.models.words.answering import Verdict, verdicts
+from smtvqa.models.words.loss import program_loss
 from smtvqa.models.words.machine import Machine
 from smtvqa.models.words.narration import KINDS, Narrator
 from smtvqa.models.words.objects import Objects
 from smtvqa.models.words.program import Programs
 from smtvqa.models.words.reader import Reader, Reading
-from smtvqa.models.words.search import Logs, Search, program_loss
+from smtvqa.models.words.search import Logs, Search
 from smtvqa.models.words.statements import FIXED_OUTCOMES, REFUSED, outcomes_with_refusals
 from smtvqa.models.words.stretches import Sentences
 from smtvqa.world.layout import Layout
 
 # The chance that a question means none of the programs found, and that a wrong one is right on a
 # row by luck.
-_UNEXPLAINED, _LUCK_IN_TESTS, _LUCK = 0.01, 0.5, 0.2
+_UNEXPLAINED, _LUCK_IN_TESTS, _LUCK = 0.002, 0.5, 0.2
 _MISSED = 0.01  # the chance that training reports for a right answer that was not given
-_SLIGHT = 1e-6
+_SLIGHT, _MOST_ROWS = 1e-6, 12
 
 
 @dataclass(frozen=True)
@@ -96,14 +98,7 @@ class SMTWords(Model):
                 "smt-words learns by searching for programs, and not from the loss of its logits. "
                 "Train it with smtvqa.train, since the batches of smtvqa.dataset do not suit it."
             )
-        words_BW = batch.tokens_BW.masked_fill(batch.token_pad_BW, -1).cpu().numpy()
-        questions: dict[bytes, int] = {}
-        question_B = np.array(
-            [questions.setdefault(it.tobytes(), len(questions)) for it in words_BW]
-        )
-        sizes_Q = np.bincount(question_B)
-        rows_QS = np.full((len(sizes_Q), sizes_Q.max()), -1)
-        rows_QS[np.arange(sizes_Q.max()) < sizes_Q[:, None]] = question_B.argsort(kind="stable")
+        question_B, rows_QS = _questions(batch)
         reading = self.reader(batch.tokens_BW[rows_QS[:, 0]], batch.phrases_BLW[rows_QS[:, 0]])
         logs, number_QL = _as_arrays(reading)
 
@@ -119,21 +114,19 @@ class SMTWords(Model):
         logits_BA = logits_BA.log().to(batch.tokens_BW.device)
 
         truth_B = self._alias_A[batch.answers_B.clamp(min=-1).cpu().numpy()]
-        search = Search(
-            rows_QS,
-            lambda programs, row_R: (
-                (columns(programs, row_R) == truth_B[row_R]) | (truth_B[row_R] < 0)
-            ),
-            self.settings.programs,
-            self.settings.search,
-            np.random.default_rng(int(torch.randint(2**31, ()))),
-        )
+
+        def is_right(programs: Programs, row_R: Ints) -> Flags:
+            return (columns(programs, row_R) == truth_B[row_R]) | (truth_B[row_R] < 0)
+
+        is_refusal_B = np.isin(truth_B, self._column_O[REFUSED[:2]])
+        rng = np.random.default_rng(int(torch.randint(2**31, ())))
+        search = Search(logs, number_QL, rows_QS, is_refusal_B, is_right, rng)
+        found = search.run(self.settings.programs, self.settings.search)
         luck_B = np.where(np.isin(truth_B, self._column_O[:2]), _LUCK_IN_TESTS, _LUCK)
         luck_Q = _UNEXPLAINED * np.exp(np.bincount(question_B, np.log(luck_B))) + 1e-30
-        luck_Q[question_B[truth_B < 0]] = (
-            np.inf
-        )  # an answer that the run cannot give teaches nothing
-        loss = program_loss(reading, logs, search.programs(logs, number_QL), luck_Q)
+        # An answer that the run cannot give teaches nothing.
+        luck_Q[question_B[truth_B < 0]] = np.inf
+        loss = program_loss(reading, logs, found, luck_Q)
         return Output(logits_BA, losses={"program": loss})
 
     def _answer(self, batch: Batch, objects: Objects) -> Output:
@@ -172,6 +165,21 @@ class SMTWords(Model):
         )
         rivals = [int(self._column_O[it]) for it in verdict.rivals if self._is_sayable(it)]
         return Doubt(verdict.doubt, tokens, verdict.count, tuple(rivals), has_noun)
+
+
+def _questions(batch: Batch) -> tuple[Ints, Ints]:
+    """Each row's question, and each question's rows. It has few, for one wrong answer spoils it."""
+    words_BW = batch.tokens_BW.masked_fill(batch.token_pad_BW, -1).cpu().numpy()
+    seen: Counter[bytes] = Counter()
+    questions: dict[tuple[bytes, int], int] = {}
+    question_B = np.zeros(len(words_BW), int)
+    for row, words in enumerate(map(np.ndarray.tobytes, words_BW)):
+        question_B[row] = questions.setdefault((words, seen[words] // _MOST_ROWS), len(questions))
+        seen[words] += 1
+    sizes_Q = np.bincount(question_B)
+    rows_QS = np.full((len(sizes_Q), sizes_Q.max()), -1)
+    rows_QS[np.arange(sizes_Q.max()) < sizes_Q[:, None]] = question_B.argsort(kind="stable")
+    return question_B, rows_QS
 
 
 def _as_arrays(reading: Reading) -> tuple[Logs, Ints]:

@@ -15,7 +15,7 @@ from smtvqa.models.words.answering import Verdict
 from smtvqa.models.words.machine import Machine
 from smtvqa.models.words.objects import Bits, Objects, packed, unpacked
 from smtvqa.models.words.program import OF_TWO_SETS, Programs, question_options, word_options
-from smtvqa.models.words.statements import FIXED_OUTCOMES, UNDECIDED, outcomes
+from smtvqa.models.words.statements import FIXED_OUTCOMES, UNDECIDED, offered_labels, outcomes
 from smtvqa.models.words.stretches import Sentences
 from smtvqa.models.words.wording import Choices
 
@@ -59,7 +59,9 @@ class Narrator(Sequence[Narrative]):
                 )
             )
         name, subject = (self._option(it, n, 0) for it in ("statement", "subject"))
-        offered = [it.label for it in reversed(choices) if it.label != "none" and it.offer == "yes"]
+        offered_V = offered_labels(self.programs.label_LR[:, [n]], self.objects.owner_V)[0]
+        labels = [it for values in self.attributes.values() for it in values]
+        offered = [it for it, is_offered in zip(labels, offered_V, strict=True) if is_offered]
         action = wording.stating(name, subject, offered, acts.amount, acts.second_amount)
         if name == "uniform" and not any(passages[-1].objects):
             action = f"{action} {wording.NONE_DIFFER}"

@@ -18,18 +18,24 @@ HALVES = ("left half", "right half", "front half", "back half")  # as labels, af
 USES = ("keep", "drop", "add")  # of the objects that have the word's label
 PICKS = ("none", *ORDERS, "odd", "one of each", "nearest", "farthest")
 RANKS = ("first", "nth", "first n")
-QUANTIFIERS = (
-    "some",
-    "no",
-    "several",
-    "all",
-    "only",
+COMPARISONS = (
     "exactly n",
     "at least n",
     "at most n",
     "more than n",
     "fewer than n",
 )
+# A word such as "pair" or "crowded" brings a number of its own.
+IMPLIED = {
+    comparison.removesuffix("n") + str(number): (comparison, number)
+    for comparison, numbers in (
+        ("exactly n", range(1, 4)),
+        ("at least n", range(3, 13)),
+        ("at most n", range(1, 7)),
+    )
+    for number in numbers
+}
+QUANTIFIERS = ("some", "no", "several", "all", "only", *COMPARISONS, *IMPLIED)
 PREMISES = ("none", "some", "one")
 LINKS = (*(it for it in RELATIONS if it != "other than"), "same", "different")
 OPERATORS = (
@@ -64,6 +70,7 @@ OF_TWO_SETS = (
     "overlap",
     "both claims",
     "all",
+    "covers",
     "most",
     "more",
     "fewer",
@@ -77,12 +84,12 @@ OF_TWO_SETS = (
 STATEMENTS = (*OF_ONE_SET, *OF_TWO_SETS)
 _MOST_PAIRED = 5
 DESCRIPTIONS = ("describe", "commonest", "rarest")
-OF_NUMERALS = {"rank": RANKS[1:], "quantifier": QUANTIFIERS[-5:]}  # only a numeral chooses these
-DEPENDENT = ("attribute", "offer", "cut", "subject")  # these matter only with certain other options
+OF_NUMERALS = {"rank": RANKS[1:], "quantifier": COMPARISONS}  # only a numeral chooses these
+DEPENDENT = ("attribute", "cut", "subject")  # these matter only with certain other options
+IS_IMPLIED = np.isin(QUANTIFIERS, [*IMPLIED])
 _COMPARES = np.isin(OPERATORS, ("twins", "same", "different"))
 _PICK_COMPARES = np.isin(PICKS, ("odd", "one of each"))
-_DESCRIBES = np.isin(STATEMENTS, DESCRIPTIONS)
-_HAS_SUBJECT = _DESCRIBES | np.isin(STATEMENTS, ("uniform", "varied", "kinds", "alike", "unlike"))
+_HAS_SUBJECT = np.isin(STATEMENTS, (*DESCRIPTIONS, "uniform", "varied", "kinds", "alike", "unlike"))
 
 
 def aspects(attributes: Attributes) -> list[tuple[str, ...]]:
@@ -106,7 +113,6 @@ def word_options(attributes: Attributes) -> dict[str, tuple[str, ...]]:
         "operator": OPERATORS,
         "move": MOVES,
         "attribute": tuple(_aspect_names(attributes)),
-        "offer": ("no", "yes"),  # whether its label is among the answers to choose from
     }
 
 
@@ -129,7 +135,6 @@ class Programs:
     operator_LR: Ints
     move_LR: Ints
     attribute_LR: Ints
-    offer_LR: Ints
     statement_R: Ints
     subject_R: Ints
     cut_R: Ints  # the step after which a statement of two sets puts the second aside
@@ -162,14 +167,12 @@ class Programs:
     def where(self, is_kept_R: Flags) -> Self:
         return self.take(np.flatnonzero(is_kept_R))
 
-    def in_effect(self, subjects: int) -> dict[str, Flags]:
+    def in_effect(self) -> dict[str, Flags]:
         """Where each choice matters. A word without a label, for one, has no use for it."""
         statement_1R, has_label_LR = self.statement_R[None], self.label_LR > 0
-        is_offered_1R = _DESCRIBES[statement_1R] & (self.subject_R == subjects - 1)
         return dict.fromkeys(self.choices, np.ones((1, 1), bool)) | {
             "use": has_label_LR,
             "attribute": _COMPARES[self.operator_LR] | _PICK_COMPARES[self.pick_LR],
-            "offer": has_label_LR & is_offered_1R,
             "cut": statement_1R >= len(OF_ONE_SET),
             "subject": _HAS_SUBJECT[statement_1R],
         }

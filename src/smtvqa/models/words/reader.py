@@ -9,15 +9,22 @@ from torch import Tensor, nn
 
 from smtvqa.core.batch import Sizes
 from smtvqa.core.schema import Attributes
-from smtvqa.models.words.program import OF_NUMERALS, question_options, word_options
+from smtvqa.models.words.program import (
+    IS_IMPLIED,
+    OF_NUMERALS,
+    aspects,
+    question_options,
+    word_options,
+)
 
 # Adam moves every weight at one pace. These factors set the pace of each kind.
-EMBEDDING_PACE, VOTE_PACE, QUESTION_PACE = 8.0, 15.0, 0.5
+EMBEDDING_PACE, VOTE_PACE, MENTION_PACE, QUESTION_PACE = 8.0, 15.0, 10.0, 0.5
 # In logits, of each choice's usual option.
 HEAD_STARTS = {"label": 6, "use": 4, "pick": 6, "rank": 2, "quantifier": 5, "premise": 4}
 HEAD_STARTS |= {"operator": 6, "move": 5}
-LABEL_BIAS, NUMERAL_BIAS, IMPOSSIBLE = 10.0, 3.0, -60.0
-_NEIGHBOURS = 2
+LABEL_BIAS, NUMERAL_BIAS, IMPLIED_BIAS, IMPOSSIBLE = 10.0, 3.0, -3.0, -1000.0
+_NEIGHBOURS, _KEY_WIDTH, _REACH = 2, 16, 8
+_UNNAMED_BIAS = -2.0  # of each attribute in an aspect, so that a pair needs both named
 _CLAUSE_ENDS = (";", ".", "?", "!")
 _CARDINALS = (
     "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen "
@@ -41,6 +48,8 @@ class Reader(nn.Module):
     facts_TX: Tensor
     biases_TX: Tensor
     number_T: Tensor
+    names_TA: Tensor
+    members_AY: Tensor
     ends_clause_T: Tensor
 
     def __init__(self, sizes: Sizes, attributes: Attributes, width: int, dropout: float) -> None:
@@ -62,6 +71,9 @@ class Reader(nn.Module):
         self.joined = nn.Linear(3 * width, 2 * width)
         self.word_head = nn.Linear(4 * width, choices)
         self.question_head = nn.Linear(4 * width, sum(self._question_sizes.values()))
+        self.mentions = nn.Parameter(torch.zeros(sizes.tokens, len(attributes)))
+        self.asking = nn.Linear(4 * width, 2 * _KEY_WIDTH + 1)
+        self.reach = nn.Parameter(torch.linspace(-1, 1, 2 * _REACH + 1).abs().neg() / 4)
         for head in (self.word_head, self.question_head):
             nn.init.zeros_(head.weight)
             nn.init.zeros_(head.bias)
@@ -77,6 +89,13 @@ class Reader(nn.Module):
 
         votes_BLX = VOTE_PACE * pieces_BLW @ F.embedding(tokens_BW, self.votes)
         logits_BLX = self.word_head(states_BLX) + votes_BLX + self.biases_TX[first_BL]
+        mentions_BLA = MENTION_PACE * pieces_BLW @ F.embedding(tokens_BW, self.mentions)
+        named_BLX, asked_B1X = self._named_aspects(
+            states_BLX, (mentions_BLA + self.names_TA[first_BL]) * real_BL[..., None]
+        )
+        logits_BLX = logits_BLX + F.pad(
+            named_BLX, (logits_BLX.shape[-1] - named_BLX.shape[-1] - 1, 1)
+        )
         idle = [[0.0] + [IMPOSSIBLE] * (size - 1) for size in self._word_sizes.values()]
         idle_X = logits_BLX.new_tensor([it for own in idle[:-1] for it in own] + [IMPOSSIBLE])
         place_BL = _running_order(self.ends_clause_T[first_BL], real_BL)
@@ -85,8 +104,22 @@ class Reader(nn.Module):
         logits["cut"] = logits["cut"].mT
         whole_B1X = states_BLX.masked_fill(~real_BL[..., None], -1e4).amax(dim=1, keepdim=True)
         logits |= _named(QUESTION_PACE * self.question_head(whole_B1X), self._question_sizes)
+        logits["subject"] = logits["subject"] + F.pad(asked_B1X, (0, 1))
         logs = {name: it.log_softmax(dim=-1) for name, it in logits.items()}
         return Reading(logs, self.number_T[first_BL.gather(1, place_BL)], place_BL)
+
+    def _named_aspects(self, states_BLX: Tensor, mentions_BLA: Tensor) -> tuple[Tensor, Tensor]:
+        """What each word compares by, and what the question asks for, from the words that name it.
+
+        In "is the colour of the cube the same as the ball's" the two lie far apart.
+        """
+        query_BLK, key_BLK, asks_BL1 = self.asking(states_BLX).split(_KEY_WIDTH, dim=-1)
+        places_L = torch.arange(states_BLX.shape[1], device=states_BLX.device)
+        offsets_LL = (places_L - places_L[:, None]).clamp(-_REACH, _REACH) + _REACH
+        heeds_BLL = query_BLK @ key_BLK.mT / _KEY_WIDTH + MENTION_PACE * self.reach[offsets_LL]
+        heeds_BXL = torch.cat([heeds_BLL, asks_BL1.mT], dim=1).sigmoid()
+        logits_BXY = (MENTION_PACE * heeds_BXL @ mentions_BLA + _UNNAMED_BIAS) @ self.members_AY
+        return logits_BXY[:, :-1], logits_BXY[:, -1:]
 
     def _in_context(self, words_BLD: Tensor, real_BL: Tensor) -> Tensor:
         """Each word, what its neighbours add, and what the whole question adds."""
@@ -117,12 +150,22 @@ def _known_before_training(texts: Sequence[str], attributes: Attributes) -> dict
             bias = NUMERAL_BIAS * (name == "quantifier")
             biases[name] = of_numerals_X * torch.where(is_numeral_T1, bias, IMPOSSIBLE)
             biases[name][:, 0] = HEAD_STARTS.get(name, 0)
+        biases["quantifier"] += IMPLIED_BIAS * torch.from_numpy(IS_IMPLIED)
         is_absent_V = torch.tensor([not it for it in labels])
         biases["label"][:, 1 : 1 + len(labels)] = LABEL_BIAS * spells_TV + IMPOSSIBLE * is_absent_V
         return {
             "biases_TX": F.pad(torch.cat([*biases.values()], dim=1), (0, 1)),
             "facts_TX": torch.cat([spells_TV @ F.one_hot(owner_V).float(), is_numeral_T1], dim=1),
             "number_T": number_T,
+            "names_TA": torch.tensor(
+                [[text in (it, f"{it}s") for it in attributes] for text in texts]
+            ).float(),
+            "members_AY": F.pad(
+                torch.tensor(
+                    [[name in it for it in aspects(attributes)[:-1]] for name in attributes]
+                ).float(),
+                (0, 1),
+            ),
             "ends_clause_T": torch.tensor([it in _CLAUSE_ENDS for it in texts]),
         }
 

@@ -1,4 +1,4 @@
-"""Learning from answers: find programs that give them, and make those likelier.
+"""Finds programs that give a question's answers.
 
 A wrong program often gives one right answer by luck, but seldom on several pictures. So the rows
 of a batch that have the same words are one question, and one program must answer them all.
@@ -7,68 +7,100 @@ Q questions, with up to S rows each.
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from smtvqa.core.schema import Flags, Floats, Ints
-from smtvqa.models.words.program import DEPENDENT, MOVES, STATEMENTS, Programs
-from smtvqa.models.words.reader import IMPOSSIBLE, Reading
+from smtvqa.models.words.program import DEPENDENT, IS_IMPLIED, MOVES, Programs
+from smtvqa.models.words.reader import IMPOSSIBLE
 
-# No option counts as less likely than this, so an early mistake can always be undone.
-LEAST_LOG = -8.0
-# What an unusual option costs, in logits, so that the simplest program wins.
-COSTS = {"label": 0.3, "use": 0.45, "pick": 0.6, "rank": 0.3, "quantifier": 0.6, "premise": 0.03}
-COSTS |= {"operator": 0.6, "move": 0.6}
-_STATEMENT_COSTS = 2.0 * ~np.isin(STATEMENTS, ("claim", "count", "describe", "all"))
-# The wide search changes about this many choices of a program, by chances raised to that power.
-_CHANGES, _FLATTENING = 1.2, 0.35
-_CHANGE_WEIGHTS = {"statement": 8.0, "label": 0.5}
-_UNDOING, _UNDOING_OF_LABELS = 0.2, 0.04  # added to the usual option's chance
+# The wide search changes about this many choices of a program. It goes by the reader's chances,
+# raised to a power and with a floor, so that an early mistake can always be undone.
+_CHANGES, _POWER, _POWER_OF_DEPENDENT, _LEAST_LOG = 1.2, 0.25, 0.15, -20.0
+_CHANGE_WEIGHTS = {
+    "statement": 8.0,
+    "label": 0.5,
+    "premise": 0.1,
+    "quantifier": np.where(IS_IMPLIED, 0.05, 1),
+}
+# Added to the chance of each choice's usual option.
+_UNDOING = dict.fromkeys(("use", "pick", "rank", "quantifier", "operator", "move"), 0.3)
+_UNDOING |= {"label": 0.04, "premise": 0.04}
 _NEW_CLAUSE_SHARE = 0.2  # of new operators. One that starts a clause is no use without its move
 _MOST_SHARES = 16  # of the wide search that one question gets, where few need it
+_PREMISE_DRAWS, _ROWS_TRIED_FIRST = 32, 2
 
 Logs = Mapping[str, Floats]
 
 
+class Found(NamedTuple):
+    programs: Programs
+    missed_R: Ints  # how many of its question's refusals each one fails to give
+
+
 @dataclass(frozen=True)
 class Search:
+    logs: Logs
+    number_QL: Ints
     rows_QS: Ints  # of the batch, and then -1
+    is_refusal_B: Flags  # a program that misses only these rows still teaches the rest
     is_right: Callable[[Programs, Ints], Flags]  # each on its own row
-    likely: int  # programs for each question
-    unlikely: int  # programs for each question, to share among those that no likely one answers
     rng: np.random.Generator
 
-    def programs(self, logs: Logs, number_QL: Ints) -> Programs:
-        """Those found that answer all the rows of their question."""
-        likely = drawn(_widened(logs, changes=0), number_QL, self.likely, self.rng)
-        right_RS = self._right_on(likely, self.rows_QS[likely.question_R])
-        found = likely.take(np.flatnonzero(right_RS.all(axis=1)))
-        open_X = np.setdiff1d(np.arange(len(number_QL)), found.question_R)
-        if not (len(open_X) and self.unlikely):
-            return found
+    def run(self, likely: int, unlikely: int) -> Found:
+        """Each question tries `likely` programs. Those that fail share `unlikely` for each."""
+        tried = drawn(_widened(self.logs, changes=0), self.number_QL, likely, self.rng)
+        right_RS = self._right_on(tried, self.rows_QS)
+        first = self._answering(tried, right_RS, self.rows_QS)
+        found, answered_R = [first], first.programs.question_R
+        if len(near_X := np.setdiff1d(answered_R, answered_R[first.missed_R == 0])):
+            found.append(self._with_other_premises(near_X))
+        if unlikely and len(open_X := np.setdiff1d(np.arange(len(self.rows_QS)), answered_R)):
+            shares = min(len(self.rows_QS), _MOST_SHARES * len(open_X))
+            found.append(
+                self._far(open_X, 1 + unlikely * shares // len(open_X), right_RS[::likely])
+            )
+        programs, missed = zip(*found, strict=True)
+        return Found(Programs.joined(programs), np.concatenate(missed))
 
-        draws = self.unlikely * min(len(number_QL), _MOST_SHARES * len(open_X)) // len(open_X) + 1
-        chances = _widened({name: it[open_X] for name, it in logs.items()}, _CHANGES)
-        tried = drawn(chances, number_QL[open_X], draws, self.rng)
-        tried = replace(tried, question_R=open_X[tried.question_R])
+    def _with_other_premises(self, question_X: Ints) -> Found:
+        logs = {name: it[question_X] for name, it in self.logs.items()}
+        chances, steps = {name: np.exp(it) for name, it in logs.items()}, self.number_QL.shape[1]
+        new_XLY = (logs["premise"] > IMPOSSIBLE / 2) * [0, 0.5, 0.5]
+        chances["premise"] = (_widened(logs, 0)["premise"] * (steps - 1) + new_XLY) / steps
+        tried = self._drawn_for(question_X, chances, _PREMISE_DRAWS)
+        return self._answering(tried, self._right_on(tried, self.rows_QS), self.rows_QS)
+
+    def _far(self, question_X: Ints, draws: int, likeliest_is_right_QS: Flags) -> Found:
+        chances = _widened({name: it[question_X] for name, it in self.logs.items()}, _CHANGES)
+        tried = self._drawn_for(question_X, chances, draws)
         new_Z = np.flatnonzero(tried.operator_LR != tried.operator_LR[:, ::draws].repeat(draws, 1))
-        tried.move_LR.put(
-            new_Z[self.rng.random(len(new_Z)) < _NEW_CLAUSE_SHARE], MOVES.index("and")
-        )
-        # Most fail where the likeliest does, so that picture comes first.
-        order_QS = right_RS[:: self.likely].argsort(axis=1, kind="stable")
-        rows_QS = np.take_along_axis(self.rows_QS, order_QS, axis=1)
-        tried = tried.where(self.is_right(tried, rows_QS[tried.question_R, 0]))
-        right_RS = self._right_on(tried, rows_QS[tried.question_R, 1:])
-        return Programs.joined([found, tried.take(np.flatnonzero(right_RS.all(axis=1)))])
+        opening_Z = new_Z[self.rng.random(len(new_Z)) < _NEW_CLAUSE_SHARE]
+        tried.move_LR.put(opening_Z, MOVES.index("and"))
+        # Most fail where the likeliest does, so those pictures come first and alone.
+        is_dull_QS = likeliest_is_right_QS | self.is_refusal_B[self.rows_QS]
+        rows_QS = np.take_along_axis(self.rows_QS, is_dull_QS.argsort(1, kind="stable"), axis=1)
+        for rows_Q1 in rows_QS.T[:_ROWS_TRIED_FIRST, :, None]:
+            tried = self._answering(tried, self._right_on(tried, rows_Q1), rows_Q1).programs
+        return self._answering(tried, self._right_on(tried, rows_QS), rows_QS)
 
-    def _right_on(self, programs: Programs, rows_RS: Ints) -> Flags:
+    def _drawn_for(self, question_X: Ints, chances: Logs, draws: int) -> Programs:
+        tried = drawn(chances, self.number_QL[question_X], draws, self.rng)
+        return replace(tried, question_R=question_X[tried.question_R])
+
+    def _right_on(self, programs: Programs, rows_QS: Ints) -> Flags:
+        rows_RS = rows_QS[programs.question_R]
         right_RS = rows_RS < 0
-        program_X, column_X = np.nonzero(~right_RS)
-        right_RS[~right_RS] = self.is_right(programs.take(program_X), rows_RS[program_X, column_X])
+        if rows_QS.shape[1] > 1 or right_RS.any():
+            programs = programs.take(np.nonzero(~right_RS)[0])
+        right_RS[~right_RS] = self.is_right(programs, rows_RS[~right_RS])
         return right_RS
+
+    def _answering(self, programs: Programs, right_RS: Flags, rows_QS: Ints) -> Found:
+        is_kept_R = (right_RS | self.is_refusal_B[rows_QS][programs.question_R]).all(axis=1)
+        kept_X = np.flatnonzero(is_kept_R)
+        return Found(programs.take(kept_X), np.count_nonzero(~right_RS[kept_X], axis=1))
 
 
 def drawn(chances: Logs, number_QL: Ints, draws: int, rng: np.random.Generator) -> Programs:
@@ -92,9 +124,9 @@ def drawn(chances: Logs, number_QL: Ints, draws: int, rng: np.random.Generator) 
 def _widened(logs: Logs, changes: float) -> dict[str, Floats]:
     """Chances with which a draw has about that many unlikely options, and undoes likely ones."""
     flat = {
-        name: np.exp(_FLATTENING * it.clip(min=LEAST_LOG))
+        name: np.exp((_POWER_OF_DEPENDENT if name in DEPENDENT else _POWER) * it.clip(_LEAST_LOG))
         * (it > IMPOSSIBLE / 2)
-        * np.float32(_CHANGE_WEIGHTS.get(name, 1))
+        * np.asarray(_CHANGE_WEIGHTS.get(name, 1), np.float32)
         for name, it in logs.items()
     }
     flat["use"] *= np.exp(logs["label"][..., :1]) < 0.5
@@ -102,33 +134,6 @@ def _widened(logs: Logs, changes: float) -> dict[str, Floats]:
     chances = {}
     for name, it in logs.items():
         own_QLX = flat[name] if name in DEPENDENT else np.exp(it) + changes * flat[name] / total_Q11
-        if name in COSTS:
-            own_QLX[..., 0] += _UNDOING_OF_LABELS if name in ("label", "premise") else _UNDOING
+        own_QLX[..., 0] += _UNDOING.get(name, 0)
         chances[name] = own_QLX / own_QLX.sum(axis=-1, keepdims=True)
     return chances
-
-
-def program_loss(reading: Reading, logs: Logs, found: Programs, luck_Q: Floats) -> Tensor:
-    """The cross-entropy of the choices of the programs found, each by its share of their chance.
-
-    `luck_Q` stands for the chance that none of them is what the question means.
-    """
-    question_R, in_effect = found.question_R, found.in_effect(logs["subject"].shape[-1])
-    log_R, key_R = -_STATEMENT_COSTS[found.statement_R], question_R.astype(np.int64)
-    places, hashing = {}, np.random.default_rng(0)
-    for name, options_LR in found.choices.items():
-        _, L, X = logs[name].shape
-        places[name] = (question_R * L + np.arange(L)[:, None]) * X + options_LR
-        options_LR = options_LR * in_effect[name]
-        log_R += (logs[name].clip(min=LEAST_LOG).take(places[name]) * in_effect[name]).sum(axis=0)
-        log_R -= COSTS.get(name, 0) * np.count_nonzero(options_LR, axis=0)
-        key_R += hashing.integers(2**62, size=L) @ options_LR
-    share_R, distinct_X = np.zeros(len(log_R)), np.unique(key_R, return_index=True)[1]
-    share_R[distinct_X] = np.exp(log_R[distinct_X])
-    share_R /= (np.bincount(question_R, share_R, len(luck_Q)) + luck_Q)[question_R]
-    losses = []
-    for name, it in reading.logs.items():
-        shares_LR = np.broadcast_to(share_R * in_effect[name], places[name].shape)
-        wanted_X = np.bincount(places[name].ravel(), shares_LR.ravel(), it.numel())
-        losses.append(-it.flatten() @ torch.from_numpy(wanted_X).to(it))
-    return torch.stack(losses).sum() / len(luck_Q)

@@ -58,6 +58,8 @@ def _stated(name: str, machine: Machine, rows: Ints) -> Ints | Flags | int:
             ]
         case "all":
             return (size(first_X & ~second_X) == 0) & (size(first_X) > 0)
+        case "covers":
+            return (size(second_X & ~first_X) == 0) & (size(second_X) > 0)
         case "most":
             return size(first_X & second_X) > size(first_X & ~second_X)
         case "more":
@@ -107,17 +109,22 @@ def winning_labels(name: str, machine: Machine, rows: Ints) -> Flags:
     asked_XV = (objects.owner_V == subject_X1) & (votes_XV > 0)
     # An offered label may be the rarest by being absent.
     if len(own := np.flatnonzero(subject_X1 == objects.alike_BAN.shape[1])):
-        offered_XV = np.zeros((len(own), objects.labelled_BV.shape[1]), bool)
-        offered_XV[
-            np.arange(len(own)), (programs.label_LR[:, rows[own]] * programs.offer_LR[:, rows[own]])
-        ] = True
-        asked_XV[own] = offered_XV[:, 1 : 1 + labels] & ((votes_XV[own] > 0) | (name == "rarest"))
+        offered_XV = offered_labels(programs.label_LR[:, rows[own]], objects.owner_V)
+        asked_XV[own] = offered_XV & ((votes_XV[own] > 0) | (name == "rarest"))
     if name == "describe":
         return asked_XV
     scores_XV = np.where(
         asked_XV, votes_XV if name == "commonest" else -votes_XV, -objects.count - 1
     )
     return asked_XV & (scores_XV == scores_XV.max(axis=1, keepdims=True))
+
+
+def offered_labels(label_LX: Ints, owner_V: Ints) -> Flags:
+    """The named labels of the last attribute of which several are named, or else all named."""
+    named_XV = (label_LX[..., None] == 1 + np.arange(len(owner_V))).any(axis=0)
+    is_contested_XV = named_XV.astype(int) @ (owner_V[:, None] == owner_V) > 1
+    last_X1 = np.where(is_contested_XV, owner_V, -1).max(axis=1, keepdims=True)
+    return named_XV & ((owner_V == last_X1) | (last_X1 < 0))
 
 
 def _directions(name: str, machine: Machine, rows: Ints) -> Flags:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from smtvqa.core.schema import CONTAINER, Attributes
-from smtvqa.models.words.program import HALVES
+from smtvqa.models.words.program import HALVES, IMPLIED
 from smtvqa.world.english.wording import noun_attribute
 
 
@@ -20,7 +20,6 @@ class Choices(NamedTuple):
     operator: str
     move: str
     attribute: str
-    offer: str
     number: int
 
 
@@ -76,7 +75,7 @@ QUANTIFIERS = {
     "at most n": ("at most {n}", "at most {n} of these"),
     "more than n": ("more than {n}", "more than {n} of these"),
     "fewer than n": ("less than {n}", "fewer than {n} of these"),
-}
+} | {it: (it, f"{it} of these") for it in IMPLIED}
 # The kind of step, and what it does.
 OPERATORS = {
     "negate": ("negate", "Selects all other objects instead."),
@@ -130,6 +129,7 @@ STATEMENTS = {
         "Tests: is the number of selected objects {claim}, and of those put aside {second_claim}?",
     ),
     "all": ("test", "Tests: are there selected objects, and were all of them put aside?"),
+    "covers": ("test", "Tests: were objects put aside, and are all of them selected?"),
     "most": ("test", "Tests: were more than half of the selected objects put aside?"),
     "more": ("test", "Tests: are more objects selected than were put aside?"),
     "fewer": ("test", "Tests: are fewer objects selected than were put aside?"),
