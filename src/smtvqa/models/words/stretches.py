@@ -64,12 +64,13 @@ class Stretches:
         for _, steps in groupby(range(len(words)), self._clauses.__getitem__):
             left, gap = None, list[int]()
             for step in reversed([*steps]):
+                text = words[step].text
                 if step in self._own:
                     self._share(left, gap, step, naming)
                     left, gap = step, []
-                elif left in naming and not gap and words[step].text in _TAILS:
+                elif left is not None and left in naming and not gap and text in _TAILS:
                     self._own[left].append(step)
-                elif any(map(str.isalnum, words[step].text)) or len(words[step].tokens) > 1:
+                elif any(map(str.isalnum, text)) or len(words[step].tokens) > 1:
                     gap.append(step)
             if left is not None and left not in naming:
                 self._own[left] += gap
