@@ -17,6 +17,7 @@ from smtvqa.world.english.meanings import (
     Meaning,
     Nearest,
     Not,
+    Outermost,
     Ranked,
     Reference,
     Related,
@@ -58,18 +59,18 @@ _MANNERS = urn(
 )
 _COLOR = ("color", "colour")
 _ASKED_FOR = dict.fromkeys(_COLOR, 9) | {"size": 3}
-_STATES = urn({"hidden": 7, "in full view": 1, "alone": 2})
+_STATES = urn({"hidden": 7, "in full view": 2, "alone": 2})
 _DETERMINERS = urn({"the": 70, "some": 19, "all": 7, "no": 2, "at least": 2})
-_CONDITIONS = {"relation": 34, "same": 16, "not": 26, "values": 7, "either": 5, "relations": 3}
-_CONDITIONS |= {"between": 5, "side": 6, "state": 6, "two": 4}
-_SET_STYLES = urn(_CONDITIONS | {"alike": 3})
+_CONDITIONS = {"relation": 34, "same": 20, "not": 26, "values": 7, "either": 7, "relations": 6}
+_CONDITIONS |= {"between": 5, "side": 6, "state": 6, "two": 7}
+_SET_STYLES = urn(_CONDITIONS | {"alike": 6})
 _PREDICATE_STYLES = urn(_CONDITIONS)
 _PLURAL_STYLES = urn({"relation": 6, "not": 4, "side": 3, "top": 6, "same": 1, "values": 4})
 _ONE_STYLES = urn(
-    {"ranked": 36, "nth": 6, "nearest": 17, "amid": 6, "odd": 4}
-    | {"relation": 24, "same": 7, "not": 8, "relations": 2, "state": 5, "two": 1}
+    {"ranked": 36, "nth": 6, "nearest": 17, "amid": 7, "odd": 9, "outermost": 2}
+    | {"relation": 24, "same": 14, "not": 8, "relations": 7, "state": 5, "two": 1}
 )
-_LABELS_ALONE, _LABELS_BESIDE = urn({0: 1, 1: 12, 2: 10, 3: 1}), urn({0: 9, 1: 11, 2: 2})
+_LABELS_ALONE, _LABELS_BESIDE = urn({0: 1, 1: 12, 2: 10, 3: 2}), urn({0: 9, 1: 11, 2: 2})
 
 
 class Drawer:
@@ -111,11 +112,11 @@ class Drawer:
         """One that can be asked for. Nobody asks "what broken is it?"."""
         return self.choice([it for it in self._askable if it not in avoid])
 
-    def aspect(self, avoid: Collection[str] = (), several: float = 0.14) -> Aspect:
+    def aspect(self, avoid: Collection[str] = (), several: float = 0.2) -> Aspect:
         name = self.attribute(avoid)
         if len(self.values) < 2 or not self.chance(several):
             return Aspect((name,))
-        if self.chance(0.5):
+        if self.chance(0.38):
             return Aspect(tuple(self.values), is_all=True)
         return Aspect((name, self.attribute([name, *avoid])))
 
@@ -135,7 +136,7 @@ class Drawer:
     def any_label(self, avoid: Collection[str] = (), values: int = 1) -> Label:
         """Mostly of values that the picture has, which matters where there are many."""
         name = self.choice([it for it in self._names if it not in avoid])
-        if values > 1 and len(self.values[name]) <= values:
+        if values > 1 and len(self.values[name]) < max(values, 3):
             raise IllPosed
         chosen: dict[str, None] = {}
         while len(chosen) < values:
@@ -167,8 +168,11 @@ class Drawer:
         style = PLAIN if not depth or self.chance(plain) else style or self.choice(_PLURAL_STYLES)
         return Reference(self._styled(style, depth, avoid, least=2), "all")
 
-    def one(self, depth: int, avoid: Collection[str] = (), plain: float = 0.45) -> Reference:
-        style = PLAIN if self.chance(plain) else self.choice(_ONE_STYLES) if depth else "ranked"
+    def one(
+        self, depth: int, avoid: Collection[str] = (), plain: float = 0.45, style: str = ""
+    ) -> Reference:
+        if not style:
+            style = PLAIN if self.chance(plain) else self.choice(_ONE_STYLES) if depth else "ranked"
         for _ in range(_TRIES):
             try:
                 return Reference(self._one(style, depth, avoid))
@@ -181,7 +185,7 @@ class Drawer:
         if not self.chance(plain):
             return Things(self.conditions(self.choice(_PREDICATE_STYLES), depth, avoid)[0])
         place = self.anchor(of if self.chance(0.7) else 0)
-        if labels := self.labels(place, 2 if self.chance(0.1) else 1, avoid):
+        if labels := self.labels(place, 2 if self.chance(0.16) else 1, avoid):
             return Things(labels)
         raise IllPosed
 
@@ -211,7 +215,11 @@ class Drawer:
             case "relations":
                 first, second = self.rng.sample(list(DIRECTIONS), 2)
                 near, far = self.one(0, plain=1), self.one(inner, plain=0.9)
-                return [Related(first, near), Related(second, far)], [*avoid]
+                if self.chance(0.6):
+                    return [Related(first, near), Related(second, far)], [*avoid]
+                name = self.attribute(avoid)
+                same = Same(Aspect((name,)), self.one(0, [name], plain=1))
+                return self.rng.sample([same, Related(first, near)], 2), [*avoid, name]
             case "same":
                 aspect = self.aspect(avoid if self.chance(0.9) else ())
                 named = () if aspect.is_all else aspect.names
@@ -221,11 +229,14 @@ class Drawer:
             case "not":
                 return self._negation(depth, avoid)
             case "values":
-                label = self.any_label(avoid, 3 if self.chance(0.15) else 2)
+                label = self.any_label(avoid, 3 if self.chance(0.25) else 2)
                 return [label], [*avoid, label.attribute]
             case "either":
                 one = self.plain(1 + self.chance(0.4), avoid)
-                other = self.some(inner, avoid, plain=0.8)
+                if inner and self.chance(0.3):
+                    other = self._set(self.choice(("same", "relation")), 1, avoid)
+                else:
+                    other = self.some(inner, avoid, plain=0.85)
                 a, b = one.members(self.picture), other.members(self.picture)
                 if not other.conditions or other.pick or (a | b in (a, b) and self.chance(0.8)):
                     raise IllPosed
@@ -258,6 +269,11 @@ class Drawer:
             things = self.plain(2, avoid, stray=0)
             if self.noun in attributes_of(things.conditions):
                 return [Not(things)], [*avoid, *attributes_of(things.conditions)]
+        if 0.28 <= draw < 0.35:  # "not shiny or a sphere"
+            first = self.any_label(avoid)
+            second = self.any_label([*avoid, first.attribute])
+            either = Either(Things([first]), Things([second]))
+            return [Not(Things([either]))], [*avoid, first.attribute, second.attribute]
         label = self.any_label(avoid, 2 if draw > 0.88 else 1)
         return [Not(Things([label]))], [*avoid, label.attribute]
 
@@ -304,6 +320,8 @@ class Drawer:
             pick, avoid = Ranked(order, start, start + 1), _beside(order, avoid)
         elif style == "nearest":
             pick, depth = Nearest(self.referent(depth - 1, (), "the"), self.choice(_MANNERS)), 1
+        elif style == "outermost":
+            pick, depth = Outermost(Related(self.choice(list(DIRECTIONS)), self.one(0, plain=1))), 0
         elif style == "amid":
             pick, depth = Amid(self._between()), 0
         elif style == "odd":

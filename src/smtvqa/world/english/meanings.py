@@ -22,6 +22,12 @@ _LEADS = {
     "lowest": LEAD_IN_HEIGHT,
 }
 SIDES = {"left": (0, -1), "right": (0, 1), "front": (1, -1), "back": (1, 1)}  # axis and sign
+ENDS = {
+    "left of": "leftmost",
+    "right of": "rightmost",
+    "in front of": "frontmost",
+    "behind": "backmost",
+}
 STATES = {"hidden": ("hiding", True), "in full view": ("hiding", False), "alone": ("near", False)}
 
 
@@ -394,6 +400,30 @@ class Nearest(Step):
         distances = picture.distances[place]
         is_far = self.manner == "farthest from"
         return _best(among, distances if is_far else [-it for it in distances], LEAD)
+
+
+@dataclass(slots=True)
+class Outermost(Step):
+    """Of those in a direction from an object, the last: "farthest to the left of the cube"."""
+
+    OPERATOR = "superlative"
+    related: Related
+
+    @property
+    def phrases(self) -> str:
+        return f"far {self.related.relation}"
+
+    @property
+    def slots(self) -> dict[str, object]:
+        return self.related.slots
+
+    @property
+    def parts(self) -> Sequence[Meaning]:
+        return (self.related,)
+
+    def select(self, picture: Picture, among: int) -> int:
+        scores = picture.scores[ENDS[self.related.relation]]
+        return _best(self.related.select(picture, among), scores, LEAD)
 
 
 @dataclass(slots=True)

@@ -58,7 +58,7 @@ def written(text: str, rng: Random, typos: float = 0.0) -> str:
         text = _replaced(text, _CONTRACTIONS)
     draw = random()
     if draw < 0.06:
-        text = _replaced(text, _RARE_CONTRACTIONS)
+        text = text if "n't" in text else _replaced(text, _RARE_CONTRACTIONS)
     elif draw < 0.3:
         right, slip = rng.choice(_SLIPS)
         text = right.sub(slip, text, 1)

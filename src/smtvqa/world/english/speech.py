@@ -122,7 +122,7 @@ class Speaker:
                         return all(it.operator != "or" for it in conditions)
                     case "compared":
                         return any(isinstance(it, Same) for it in conditions)
-                return False
+                return not pick and [getattr(it, "values", ()) for it in conditions] == [(value,)]
             case Reference(things) if value == "fitting":
                 return self._size(things) == 1
             case Reference(things, determiner):
@@ -144,7 +144,8 @@ class Speaker:
             case Things():
                 return self._nominal(_numberless(part), True)
             case Aspect(names):
-                return self._listed([self._choice(self.lexicon.names[it]) for it in names], "and")
+                said = [self._choice(self.lexicon.names[it]) for it in names]
+                return self._listed(sorted(said, key=lambda _: self.random()), "and")
             case int():
                 return NUMBERS[part] if part < len(NUMBERS) and self.random() < 0.72 else str(part)
         return str(part)
@@ -165,6 +166,21 @@ class Speaker:
         return self._listed(
             [plural(self._choice(self.lexicon.names[it])) for it in aspect.names], "and"
         )
+
+    def qualities(self, aspect: Aspect, many: bool) -> str:
+        """Without the attribute that a noun has already settled."""
+        if not (names := tuple(it for it in aspect.names if it != self.lexicon.noun)):
+            raise Unsayable
+        return self.said(Aspect(names), many)
+
+    def aspect(self, things: Things, many: bool) -> str:
+        """The name of the attribute that their one condition is about."""
+        match things.parts:
+            case [Label(name)]:
+                return self._choice(self.lexicon.names[name])
+            case [Same(aspect, _, True)]:
+                return self.said(aspect, many)
+        raise Unsayable
 
     # Roles of things and references as noun phrases.
 
@@ -224,9 +240,10 @@ class Speaker:
             return self._condition(conditions[0], many)
         if not conditions:
             raise Unsayable
-        if self.random() < 0.8 if self._noun_of(conditions) else len(conditions) == 1:
+        if self.random() < 0.65 if self._noun_of(conditions) else len(conditions) == 1:
             return self.a(things, many)
-        return self._joined([self._condition(it, many) for it in _closed_first(conditions)])
+        said = self._joined([self._condition(it, many) for it in _closed_first(conditions)])
+        return self._both(said, conditions)
 
     def one(self, things: Things, many: bool) -> str:
         """What follows "is"."""
@@ -282,7 +299,7 @@ class Speaker:
     def verb(self, things: Things, many: bool) -> str:
         """Any verb, with what follows it."""
         first = things.parts[0] if things.parts else None
-        if self.random() < (0.12 if type(first) is Label else 0.4):
+        if self.random() < (0.15 if type(first) is Label else 0.4):
             try:
                 return self.does(things, many)
             except Unsayable:
@@ -306,6 +323,8 @@ class Speaker:
             case Things([Label(name, [_, _, *_] as values)], None):
                 said = [self._condition(Label(name, (it,)), many) for it in values]
                 return f"neither {' nor '.join(said)}"
+            case Things([Either(first, second)], None):
+                return f"neither {self.be(first, many)} nor {self.be(second, many)}"
         raise Unsayable
 
     def word(self, things: Things, many: bool) -> str:
@@ -335,6 +354,8 @@ class Speaker:
                 first, second = each(things.members(self.picture))
                 if self.picture.related["near"][first] >> second & 1:
                     return f"{text} {self.say('together')}"
+            if size > 2 and number and self.random() < 0.15 and self._is(things, "labels"):
+                return f"{text} {self.say('in_line')}"
             return text
         if determiner != "the":
             name = f"determiner.{determiner}"
@@ -358,6 +379,7 @@ class Speaker:
         before: list[tuple[float, str]] = []
         after: list[Step] = []
         is_shuffled = self.random() < 0.15
+        labels_before = 0.98 if self.random() < 0.965 else 0  # "things that are small and red"
         for condition in things.conditions:
             if condition is noun:
                 continue
@@ -367,7 +389,7 @@ class Speaker:
                 )
                 return f"{first} {joiner} {second}"
             is_label = isinstance(condition, Label)
-            if self.random() < (0.97 if is_label else 0.7 if things.pick else 0.3):
+            if self.random() < (labels_before if is_label else 0.7 if things.pick else 0.3):
                 try:
                     place = self._place_of_adjective.get(getattr(condition, "attribute", ""), 0.5)
                     said = self._before(condition, joiner, many and not things.pick)
@@ -383,6 +405,8 @@ class Speaker:
         else:
             head = self.say("shape" if self.lexicon.noun == "shape" else "thing", many)
         comma = ", " if len(before) > 1 and self.random() < 0.06 else " "
+        if len(before) == 2 and self.random() < 0.03 and self._is(things, "no choice"):
+            comma = " and "
         text = f"{comma.join([it for _, it in sorted(before)])} {head}"
         if self.random() < (0.015 if things.parts else 0.04):
             text += f" {self.say('in_view', many)}"
@@ -407,8 +431,10 @@ class Speaker:
         said = self._joined([self._condition(it, many) for it in conditions])
         if not _is_closed(conditions[0]) and self.random() < 0.5:
             return said
-        both = "both " * (len(conditions) == 2 and " and " in said and self.random() < 0.25)
-        return f"{self.say('that')} {'are' if many else 'is'} {both}{said}"
+        return f"{self.say('that')} {'are' if many else 'is'} {self._both(said, conditions)}"
+
+    def _both(self, said: str, conditions: Sequence[Step]) -> str:
+        return "both " * (len(conditions) == 2 and " and " in said and self.random() < 0.25) + said
 
     def _before(self, condition: Step, joiner: str, many: bool = False) -> str:
         if isinstance(condition, Label):

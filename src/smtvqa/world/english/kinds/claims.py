@@ -2,13 +2,14 @@
 
 import operator
 
-from smtvqa.world.english.drawing import Drawer, attributes_of, urn
+from smtvqa.world.english.drawing import DIRECTIONS, Drawer, attributes_of, urn
 from smtvqa.world.english.kinds.parts import (
     Question,
     about,
     places_of,
     two_objects,
     two_sets,
+    two_sorts,
     values_among,
 )
 from smtvqa.world.english.meanings import (
@@ -31,6 +32,7 @@ COMPARISONS = {
     "fewer than": operator.lt,
 }
 _CLAIMS = urn({"exactly": 9, "at least": 4, "at most": 2, "more than": 4, "fewer than": 2})
+_RELATIONS = urn(DIRECTIONS | {"larger than": 24, "smaller than": 20, "near": 50, "hidden by": 20})
 
 
 def exists(draw: Drawer) -> Question:
@@ -53,7 +55,7 @@ def none(draw: Drawer) -> Question:
 
 
 def number_claim(draw: Drawer) -> Question:
-    if is_of_values := draw.chance(0.1):
+    if is_of_values := draw.chance(0.17):
         aspect, things, counted = values_among(draw)
         phrase, slots = "number.values", {"A": things, "T": aspect}
     else:
@@ -124,6 +126,8 @@ def is_it(draw: Drawer) -> Question:
         predicate = Things(labels, pick)
         if Things(labels).count(draw.picture) < 2:
             raise IllPosed
+    elif not is_open and not subject.things.pick and draw.chance(0.25):
+        predicate = Things(draw.conditions(draw.choice(("side", "side", "between")), 1, named)[0])
     else:
         predicate = draw.predicate(1, named, objects, plain=1 if is_open else 0.45)
     _check_apart(draw.picture, objects, predicate)
@@ -145,9 +149,7 @@ def _check_apart(picture: Picture, objects: int, predicate: Things) -> None:
 
 def related(draw: Drawer) -> Question:
     first, second = two_objects(draw, depth=0)
-    relation = draw.choice(
-        ("larger than", "smaller than", "left of", "right of", "in front of", "behind", "near")
-    )
+    relation = draw.choice(_RELATIONS)
     predicate = Things([Related(relation, second)])
 
     def answer(picture: Picture) -> bool:
@@ -164,7 +166,7 @@ def two_claims(draw: Drawer) -> Question:
     if not (first.parts and second.parts) or first == second or second.pick:
         raise IllPosed
 
-    manner = draw.choice(("some", "some", "some", "some", "numbers", "but no"))
+    manner = draw.choice(("some", "some", "some", "some", "either", "either", "numbers", "but no"))
     numbers = [
         max(it.count(draw.picture) + draw.choice((0, 0, 0, 0, 1, -1)), 1) for it in (first, second)
     ]
@@ -173,17 +175,42 @@ def two_claims(draw: Drawer) -> Question:
         counts = [first.count(picture), second.count(picture)]
         if manner == "numbers":
             return counts == numbers
+        if manner == "either":
+            return any(counts)
         return counts[0] > 0 and (counts[1] > 0) == (manner == "some")
 
     slots: dict[str, object] = {"A": first, "B": second}
     if manner == "numbers":
         slots |= {"N": numbers[0], "M": numbers[1]}
-    return Question("and", f"two_claims.{manner}", slots, answer)
+    if manner == "either":
+        slots["whole"] = Things([Either(first, second)])
+    return Question(
+        "exists" if manner == "either" else "and", f"two_claims.{manner}", slots, answer
+    )
+
+
+def two_facts(draw: Drawer) -> Question:
+    """One claim about each of two objects."""
+    subjects = two_objects(draw, depth=0)
+    predicates = [
+        draw.predicate(0, attributes_of(it.things.conditions), it.members(draw.picture), plain=1)
+        for it in subjects
+    ]
+
+    def answer(picture: Picture) -> bool:
+        facts = [
+            a.members(picture) & b.members(picture)
+            for a, b in zip(subjects, predicates, strict=True)
+        ]
+        return all(facts)
+
+    slots = dict(zip("ARBC", [*subjects, *predicates], strict=True))
+    return Question("and", "two_facts", slots, answer)
 
 
 def compare_counts(draw: Drawer) -> Question:
     first, second = two_sets(draw)
-    if draw.chance(0.1):
+    if draw.chance(0.12):
         second = Things([Either(second, draw.plain())])
     claim = draw.choice(("more than", "more than", "more than", "fewer than", "exactly", "exactly"))
 
@@ -227,9 +254,16 @@ def any_alike(draw: Drawer) -> Question:
     return Question("exists", phrase, slots, lambda it: bool(whole.members(it)), True)
 
 
+def sorts_alike(draw: Drawer) -> Question:
+    _, whole, slots = two_sorts(draw)
+    return Question("exists", "any_alike.two_sorts", slots, lambda it: bool(whole.members(it)))
+
+
 def same_pair(draw: Drawer) -> Question:
-    aspect = draw.aspect(several=0.08)
+    aspect = draw.aspect(several=0.12)
     first, second = two_objects(draw, () if aspect.is_all else aspect.names)
+    if draw.chance(0.2):
+        first = draw.one(1, aspect.names, style=draw.choice(("same", "same", "relation")))
     is_same = len(aspect.names) > 1 or draw.chance(0.85)
     predicate = Things([Same(aspect, second, is_same)])
 
@@ -237,5 +271,5 @@ def same_pair(draw: Drawer) -> Question:
         places_of(picture, first, second)
         return bool(first.members(picture) & predicate.members(picture))
 
-    phrase = "is" if draw.chance(0.6) else f"pair.{predicate.conditions[0].phrases}"
+    phrase = "is" if draw.chance(0.5) else f"pair.{predicate.conditions[0].phrases}"
     return Question("is", phrase, {"A": first, "B": predicate, "R": second, "T": aspect}, answer)

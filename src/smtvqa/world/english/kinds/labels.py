@@ -9,6 +9,7 @@ from smtvqa.world.english.kinds.parts import (
     Question,
     split,
     two_objects,
+    two_sorts,
     value_of,
 )
 from smtvqa.world.english.meanings import (
@@ -16,6 +17,7 @@ from smtvqa.world.english.meanings import (
     Aspect,
     IllPosed,
     Label,
+    Not,
     Ranked,
     Reference,
     Same,
@@ -26,7 +28,7 @@ from smtvqa.world.english.picture import Picture, each
 
 def _attribute_of(draw: Drawer, phrase: str, name: str, subject: Reference) -> Question:
     slots: dict[str, object] = {"A": subject, "T": Aspect((name,))}
-    if not subject.is_plural and draw.chance(0.55 if phrase == "identify" else 0.24):
+    if not subject.is_plural and draw.chance(0.55 if phrase == "identify" else 0.29):
         slots["H"], slots["B"] = split(draw, subject.things)
         phrase += ".split"
     else:
@@ -48,7 +50,7 @@ def attribute(draw: Drawer) -> Question:
 def shared_attribute(draw: Drawer) -> Question:
     name = draw.attribute()
     if draw.chance(0.3):
-        aspect = draw.aspect(several=0.6)
+        aspect = draw.aspect(several=0.65)
         named = [name, *aspect.names * (not aspect.is_all)]
         subject = Reference(
             Things(draw.labels(draw.anchor(), draw.chance(0.5), named), Alike(aspect)), "all"
@@ -68,18 +70,28 @@ def shared_attribute(draw: Drawer) -> Question:
 
 def common_attribute(draw: Drawer) -> Question:
     """What one thing of each of two sorts has."""
-    aspect = Aspect((draw.attribute(),))
-    first, second = (draw.plain(1, aspect.names, stray=0) for _ in range(2))
-    if first.members(draw.picture) & second.members(draw.picture):
-        raise IllPosed
-    whole = Things([*first.conditions, Same(aspect, Reference(second, "some"))])
-    slots = {"A": first, "B": second, "T": aspect, "whole": whole}
+    name, whole, slots = two_sorts(draw)
     return Question(
-        "query",
-        "attribute.common",
-        slots,
-        lambda it: value_of(it, aspect.names[0], whole.members(it)),
+        "query", "attribute.common", slots, lambda it: value_of(it, name, whole.members(it))
     )
+
+
+def the_other(draw: Drawer) -> Question:
+    """Of two, the one that lacks a label."""
+    name = draw.attribute()
+    pair = draw.several(0, [name])
+    objects = pair.members(draw.picture)
+    named = [it for it in draw.values if it != name] if draw.chance(0.7) else []
+    one = Things(draw.labels(draw.anchor(objects), 1, named))
+    other = Reference(Things([*pair.things.conditions, Not(one)]))
+
+    def answer(picture: Picture) -> str:
+        if pair.members(picture).bit_count() != 2 or other.things.count(picture) != 1:
+            raise IllPosed
+        return value_of(picture, name, other.members(picture))
+
+    slots = {"A": pair.things, "B": one, "T": Aspect((name,)), "whole": other.things}
+    return Question("query", "the_other", slots, answer)
 
 
 def identify(draw: Drawer) -> Question:
@@ -118,7 +130,7 @@ def rarest(draw: Drawer) -> Question:
 
 def choose_label(draw: Drawer) -> Question:
     name = draw.attribute()
-    subject = draw.several(0, [name]) if draw.chance(0.1) else draw.one(2, [name], plain=0.6)
+    subject = draw.several(0, [name]) if draw.chance(0.15) else draw.one(2, [name], plain=0.6)
     value = value_of(draw.picture, name, subject.members(draw.picture))
     others = [it for it in draw.values[name] if it != value]
     offered = [value, *draw.rng.sample(others, min(len(others), 1 + draw.chance(0.1)))]
@@ -135,6 +147,19 @@ def choose_label(draw: Drawer) -> Question:
     slots = {"A": subject, "T": Aspect((name,)), **options}
     phrase = "choose_label.two" if len(offered) == 2 else "choose_label.three"
     return Question("choice", phrase, slots, answer, subject.is_plural)
+
+
+def choose_size(draw: Drawer) -> Question:
+    """The answer to "bigger or smaller?" is the subject's size, where there are two sizes."""
+    if len(draw.values.get("size", ())) != 2:
+        raise IllPosed
+    first, second = two_objects(draw, ["size"], depth=0)
+    unlike = Things([Same(Aspect(("size",)), second, is_same=False)])
+
+    def answer(picture: Picture) -> str:
+        return value_of(picture, "size", first.members(picture) & unlike.members(picture))
+
+    return Question("choice", "choose_size", {"A": first, "R": second}, answer)
 
 
 def choose_more(draw: Drawer) -> Question:

@@ -11,6 +11,7 @@ from smtvqa.world.english.meanings import (
     Label,
     Meaning,
     Reference,
+    Same,
     Things,
 )
 from smtvqa.world.english.picture import Picture, each
@@ -45,7 +46,9 @@ def split(draw: Drawer, things: Things) -> tuple[Things, Things]:
         labels = [it for it in conditions if not it.operator]
         adjectives = [it for it in labels if attributes_of([it]) != [draw.noun]]
         last = draw.choice(adjectives if adjectives and draw.chance(0.8) else labels)
-        said_of = conditions if draw.chance(0.17) else [last]
+        said_of = [last]
+        if draw.chance(0.26):  # "are small and red"
+            said_of = adjectives if len(adjectives) > 1 and draw.chance(0.6) else conditions
     return Things([it for it in conditions if it not in said_of]), Things(said_of)
 
 
@@ -95,6 +98,16 @@ def two_objects(
     if first.members(draw.picture) == second.members(draw.picture):
         raise IllPosed
     return first, second
+
+
+def two_sorts(draw: Drawer) -> tuple[str, Things, dict[str, object]]:
+    """An attribute, those of one sort that share it with another sort, and their slots."""
+    aspect = Aspect((draw.attribute(),))
+    first, second = (draw.plain(1, aspect.names, stray=0) for _ in range(2))
+    if first.members(draw.picture) & second.members(draw.picture):
+        raise IllPosed
+    whole = Things([*first.conditions, Same(aspect, Reference(second, "some"))])
+    return aspect.names[0], whole, {"A": first, "B": second, "T": aspect, "whole": whole}
 
 
 def places_of(picture: Picture, first: Reference, second: Reference) -> tuple[int, int]:
