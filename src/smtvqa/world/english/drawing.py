@@ -59,7 +59,7 @@ _MANNERS = urn(
 )
 _COLOR = ("color", "colour")
 _ASKED_FOR = dict.fromkeys(_COLOR, 9) | {"size": 3}
-_STATES = urn({"hidden": 7, "in full view": 2, "alone": 2})
+_STATES = urn({"hidden": 7, "in full view": 2, "alone": 3})
 _DETERMINERS = urn({"the": 70, "some": 19, "all": 7, "no": 2, "at least": 2})
 _CONDITIONS = {"relation": 34, "same": 20, "not": 26, "values": 7, "either": 7, "relations": 6}
 _CONDITIONS |= {"between": 5, "side": 6, "state": 6, "two": 7}
@@ -68,7 +68,7 @@ _PREDICATE_STYLES = urn(_CONDITIONS)
 _PLURAL_STYLES = urn({"relation": 6, "not": 4, "side": 3, "top": 6, "same": 1, "values": 4})
 _ONE_STYLES = urn(
     {"ranked": 36, "nth": 6, "nearest": 17, "amid": 7, "odd": 9, "outermost": 2}
-    | {"relation": 24, "same": 14, "not": 8, "relations": 7, "state": 5, "two": 1}
+    | {"relation": 24, "same": 14, "not": 8, "relations": 7, "state": 7, "two": 2}
 )
 _LABELS_ALONE, _LABELS_BESIDE = urn({0: 1, 1: 12, 2: 10, 3: 2}), urn({0: 9, 1: 11, 2: 2})
 

@@ -35,7 +35,6 @@ _SLIPS = [
         (" the ", " "),
         (" the ", " the the "),
         (" a ", " "),
-        (" nor ", " or "),
         (" its ", " it's "),
         ("what is the", "what the"),
         (r"(how many (?:\w+ )?\w+[^s])s (are|do)", r"\1 \2"),
@@ -56,6 +55,8 @@ def written(text: str, rng: Random, typos: float = 0.0) -> str:
     text = " ".join(text.split())
     if " not " in text and random() < 0.3:
         text = _replaced(text, _CONTRACTIONS)
+    if " nor " in text and random() < 0.2:
+        text = text.replace(" nor ", " or ")
     draw = random()
     if draw < 0.06:
         text = text if "n't" in text else _replaced(text, _RARE_CONTRACTIONS)

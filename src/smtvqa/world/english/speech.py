@@ -216,6 +216,15 @@ class Speaker:
             raise Unsayable
         return f"{self.said(size, many)} {self._counted(_things(part))}"
 
+    def how_many(self, reference: Reference, many: bool) -> str:
+        return self.several(self._size(reference.things), many)
+
+    def coupled(self, reference: Reference, many: bool) -> str:
+        """Two objects with one singular noun: "red and blue cube"."""
+        if self._is(reference, "no choice") or reference.things.pick:
+            raise Unsayable
+        return self._nominal(reference.things, False, "and")
+
     def adjectives(self, things: Things, many: bool) -> str:
         """With the noun left out, as in "more shiny than matte cubes"."""
         if things.pick or not things.conditions:
@@ -299,6 +308,11 @@ class Speaker:
     def verb(self, things: Things, many: bool) -> str:
         """Any verb, with what follows it."""
         first = things.parts[0] if things.parts else None
+        if len(things.conditions) == 2 and not things.pick and self.random() < 0.2:
+            conditions = _closed_first(things.conditions)
+            if _is_closed(conditions[1]) and self.random() < 0.5:
+                conditions.reverse()  # a second verb shows where a negation ends
+            return self._listed([self.verb(Things([it]), many) for it in conditions], "and")
         if self.random() < (0.15 if type(first) is Label else 0.4):
             try:
                 return self.does(things, many)

@@ -22,7 +22,7 @@ from smtvqa.world.english.meanings import (
     Same,
     Things,
 )
-from smtvqa.world.english.picture import Picture
+from smtvqa.world.english.picture import Picture, each
 
 COMPARISONS = {
     "exactly": operator.eq,
@@ -161,6 +161,18 @@ def related(draw: Drawer) -> Question:
     return Question("is", "is", {"A": first, "B": predicate}, answer)
 
 
+def touching(draw: Drawer) -> Question:
+    pair = draw.several(0)
+
+    def answer(picture: Picture) -> bool:
+        first, second, *others = each(pair.members(picture))
+        if others:
+            raise IllPosed
+        return bool(picture.related["touching"][first] >> second & 1)
+
+    return Question("is", "touching_each_other", {"A": pair}, answer, True)
+
+
 def two_claims(draw: Drawer) -> Question:
     first, second = draw.plain(0, stray=0.4), draw.some(1, plain=0.9, stray=0.4)
     if not (first.parts and second.parts) or first == second or second.pick:
@@ -255,7 +267,7 @@ def any_alike(draw: Drawer) -> Question:
 
 
 def sorts_alike(draw: Drawer) -> Question:
-    _, whole, slots = two_sorts(draw)
+    whole, slots = two_sorts(draw, draw.aspect())
     return Question("exists", "any_alike.two_sorts", slots, lambda it: bool(whole.members(it)))
 
 

@@ -26,7 +26,7 @@ def total(draw: Drawer) -> Question:
 
 
 def remainder(draw: Drawer) -> Question:
-    things = draw.plain(1, stray=0) if draw.chance(0.5) else Things()
+    things = draw.plain(1, stray=0) if draw.chance(0.6) else Things()
     removed = (
         draw.one(0, plain=0.8)
         if draw.chance(0.25)

@@ -31,6 +31,9 @@ def _attribute_of(draw: Drawer, phrase: str, name: str, subject: Reference) -> Q
     if not subject.is_plural and draw.chance(0.55 if phrase == "identify" else 0.29):
         slots["H"], slots["B"] = split(draw, subject.things)
         phrase += ".split"
+    elif subject.is_plural and not isinstance(subject.things.pick, Ranked) and draw.chance(0.2):
+        slots["H"], slots["B"] = split(draw, subject.things)
+        phrase += ".several"
     else:
         phrase += ".whole"
     return Question(
@@ -70,7 +73,8 @@ def shared_attribute(draw: Drawer) -> Question:
 
 def common_attribute(draw: Drawer) -> Question:
     """What one thing of each of two sorts has."""
-    name, whole, slots = two_sorts(draw)
+    name = draw.attribute()
+    whole, slots = two_sorts(draw, Aspect((name,)))
     return Question(
         "query", "attribute.common", slots, lambda it: value_of(it, name, whole.members(it))
     )

@@ -100,14 +100,16 @@ def two_objects(
     return first, second
 
 
-def two_sorts(draw: Drawer) -> tuple[str, Things, dict[str, object]]:
-    """An attribute, those of one sort that share it with another sort, and their slots."""
-    aspect = Aspect((draw.attribute(),))
+def two_sorts(draw: Drawer, aspect: Aspect) -> tuple[Things, dict[str, object]]:
+    """Those of one sort that are like something of another sort, and the slots that say so."""
     first, second = (draw.plain(1, aspect.names, stray=0) for _ in range(2))
     if first.members(draw.picture) & second.members(draw.picture):
         raise IllPosed
+    named = [*aspect.names, *attributes_of([*first.conditions, *second.conditions])]
+    shared = draw.labels(draw.anchor(first.members(draw.picture)), draw.chance(0.5), named)
+    first, second = (Things([*it.conditions, *shared]) for it in (first, second))
     whole = Things([*first.conditions, Same(aspect, Reference(second, "some"))])
-    return aspect.names[0], whole, {"A": first, "B": second, "T": aspect, "whole": whole}
+    return whole, {"A": first, "B": second, "T": aspect, "whole": whole}
 
 
 def places_of(picture: Picture, first: Reference, second: Reference) -> tuple[int, int]:
