@@ -8,6 +8,7 @@ from smtvqa.core.schema import ATTRIBUTES
 
 COMPARISONS = {"as many": eq, "fewer": lt, "more": gt}
 AMOUNTS = {"": eq, "exactly": eq, "at least": ge, "at most": le, "more than": gt, "less than": lt}
+AMOUNTS["fewer than"] = lt
 LABELS = [it for values in ATTRIBUTES.values() for it in values]
 
 
@@ -109,7 +110,9 @@ def _answers(action, chosen, others):
         return Counter(" ".join(it.attributes[name] for name in names) for it in things)
 
     def amounts(*counts):
-        claims = re.findall(r"(exactly|at least|at most|more than|less than)? (\d+)[,?]", action)
+        claims = re.findall(
+            r"(exactly|at least|at most|more than|less than|fewer than)? (\d+)[,?]", action
+        )
         return all(AMOUNTS[how](n, int(to)) for (how, to), n in zip(claims, counts, strict=True))
 
     def extreme(choose):
@@ -134,6 +137,7 @@ def _answers(action, chosen, others):
         "all have the same": lambda: len(values(chosen + others)) <= 1,
         "differ in": lambda: len(values(chosen + others)) > 1,
         "were all of them put aside": lambda: 0 < len(both) == len(chosen),
+        "are all of them selected": lambda: 0 < len(both) == len(others),
         "more than half": lambda: 2 * len(both) > len(chosen),
         "are more": lambda: len(chosen) > len(others),
         "are fewer": lambda: len(chosen) < len(others),

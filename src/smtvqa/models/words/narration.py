@@ -38,7 +38,7 @@ class Narrator(Sequence[Narrative]):
         return len(self.verdicts)
 
     def __getitem__(self, n: int) -> Narrative:  # type: ignore[override]
-        acts, _, meant = self._acts(n), self._choices(n), self.verdicts[n].meant
+        acts, meant = self._acts(n), self.verdicts[n].meant
         machine, sets, waiting = self._run(n)
         passages: list[Passage] = []
         for act in acts.all:
