@@ -15,9 +15,10 @@ from smtvqa.world.generator import generate
 
 FIRST_REAL_IMAGE = 60  # CLOSURE's published training questions are about the ones before it
 RENDERED_SCENES, DETECTOR_STEPS = 16_000, 12_000
-ASKED_SCENES, ANSWER_STEPS = 30_000, 28_000
+ASKED_SCENES, ANSWER_STEPS = 30_000, 24_000
 ANSWER_SETTINGS = {
     "decline": True,
+    "width": 96,
     "generated_questions": 3_000_000,
     "generated_share": 0.85,
     "curriculum": [[0.01, 0.3], [0.03, 0.6], [0.06, 0.9]],
