@@ -86,14 +86,17 @@ class Reference:
         for place, step in enumerate(program["steps"]):
             is_cut = program["statement"] in OF_TWO_SETS and place == program["cut"]
             self._describe(step)
-            if is_cut or step.keys() & {"premise", "operator", "move"}:
+            leaves = step.get("operator", "negate") != "negate"
+            if is_cut or leaves or step.keys() & {"premise", "move"}:
                 self._settle()
             most = {"some": math.inf, "one": 1}.get(step.get("premise"))
             if most and not 0 < len(self.set) <= most and self.broken_at < 0:
                 self.broken_at = place
             if "operator" in step:
                 result = self._operated(step["operator"], step["attribute"])
-                self.anchor, self.set, self.wider = self.set, result, result
+                if not (step["operator"] == "negate" and self.pick):
+                    self.anchor = self.set
+                self.set = self.wider = result
             if step.get("move") == "close":
                 self._close()
             elif "move" in step:

@@ -92,7 +92,8 @@ class EncodedSplit:
         if self._groups is None:
             return leaders
         order_Q, spans_Q2 = self._groups
-        places_BS, pad_BS = _spans(*spans_Q2[leaders].T)
+        # A row that was drawn twice is no further evidence.
+        places_BS, pad_BS = _spans(*spans_Q2[[*dict.fromkeys(leaders.tolist())]].T)
         return order_Q[places_BS[~pad_BS]]
 
     def by_size(self, rows: Ints) -> Ints:

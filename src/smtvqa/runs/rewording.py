@@ -14,6 +14,7 @@ from smtvqa.text.fillers import filler_spans, places_without
 from smtvqa.text.neighbours import NEARLY_THE_SAME, Neighbours
 from smtvqa.text.phrases import is_mark
 from smtvqa.text.spelling import Speller
+from smtvqa.world.english.wording import noun_attribute
 
 
 @dataclass(frozen=True)
@@ -66,10 +67,19 @@ class Reworded:
         return replace(self.typed, questions=beside(others, parses))
 
 
+def _likely_nouns(vocabulary: Vocabulary) -> set[str]:
+    """Without a parse: the words that are known in both numbers, and the names of objects."""
+    known, attributes = vocabulary.roles, vocabulary.attributes or {}
+    names = {it.lower() for it in attributes.get(noun_attribute(attributes), ())}
+    names |= {it for it in known if len(it) > 2 and f"{it}s" in known}
+    return known.keys() & {*names, *(f"{it}s" for it in names)}
+
+
 class Reworder:
     def __init__(self, vocabulary: Vocabulary) -> None:
         self._known = vocabulary.roles
-        self._nouns = {word for word, role in vocabulary.roles.items() if role == "noun"}
+        parsed = {word for word, role in vocabulary.roles.items() if role == "noun"}
+        self._nouns = parsed or _likely_nouns(vocabulary)
         kinds = set(vocabulary.attributes or ())  # "how many patterns" counts no objects
         self._speller = Speller(self._known, self._nouns - kinds)
 

@@ -66,7 +66,8 @@ class Acts:
         for step, it in enumerate(choices):
             # Before a cut, "and" changes nothing.
             move = "none" if step == cut and it.move in ("and", "close") else it.move
-            is_complete = (it.premise, it.operator, it.move) != ("none", "filter", "none")
+            leaves = it.operator not in ("filter", "negate")
+            is_complete = leaves or (it.premise, it.move) != ("none", "none")
             self._describe(step, is_complete or step == cut)
             self._operate(step)
             self._move(step, move)

@@ -6,16 +6,26 @@ from typing import Literal
 
 import numpy as np
 
-from smtvqa.core.schema import NOT_UNDERSTOOD, Floats, Ints
+from smtvqa.core.schema import Floats, Ints
 from smtvqa.models.words.machine import Machine
 from smtvqa.models.words.objects import Objects, packed, size, unpacked
 from smtvqa.models.words.program import DESCRIPTIONS, STATEMENTS, Programs
 from smtvqa.models.words.reader import IMPOSSIBLE
 from smtvqa.models.words.search import Logs
-from smtvqa.models.words.statements import FIXED_OUTCOMES, UNDECIDED, outcomes, winning_labels
+from smtvqa.models.words.statements import (
+    DIRECTIONS,
+    FIXED_OUTCOMES,
+    UNDECIDED,
+    offered_labels,
+    outcomes,
+    winning_labels,
+)
 
 RIVALS = 12  # programs that are run beside the likeliest, each with one other choice
 _UNDECIDED = FIXED_OUTCOMES.index(UNDECIDED)
+# These take for granted that their first set has members, or their second.
+_ABOUT_SOMETHING = ("uniform", "varied", "all", "most", "alike", "unlike")
+_ABOUT_SECOND = ("covers", "alike", "unlike", "left or right of", "in front of or behind")
 
 
 @dataclass(frozen=True)
@@ -49,10 +59,9 @@ def verdicts(
         votes = dict(zip(outcome_BK[n].tolist(), agreement_BK[n].tolist(), strict=True))
         verdict = _checked(machine, row, Verdict(int(outcome_BK.flat[row]), votes))
         if verdict.outcome == _UNDECIDED:  # the likeliest other reading is the best guess
-            others = Counter(verdict.votes)
-            del others[_UNDECIDED]
-            nothing = FIXED_OUTCOMES.index(NOT_UNDERSTOOD)
-            verdict = replace(verdict, outcome=others.most_common()[0][0] if others else nothing)
+            alike_K = programs.statement_R.reshape(outcome_BK.shape)[n] == programs.statement_R[row]
+            others = [it for it in outcome_BK[n, alike_K].tolist() if it != _UNDECIDED]
+            verdict = replace(verdict, outcome=others[0] if others else _blind_guess(machine, row))
         if agreement_BK[n].max() * (1 - unclear_B[n]) < least_agreement:
             verdict = replace(verdict, doubt="not understood", step=None)
         votes = {it: share * (1 - unclear_B[n]) for it, share in verdict.votes.items()}
@@ -85,6 +94,18 @@ def _with_rivals(logs: Logs, number_BL: Ints) -> tuple[Programs, Floats]:
     return programs, weights_BK / weights_BK.sum(axis=1, keepdims=True)
 
 
+def _blind_guess(machine: Machine, row: int) -> int:
+    """Where nothing fits, an answer of the right kind: the picture's commonest such label."""
+    programs, objects = machine.programs, machine.objects
+    if STATEMENTS[programs.statement_R[row]] not in DESCRIPTIONS:
+        return FIXED_OUTCOMES.index(DIRECTIONS[-1])
+    asked_V = objects.owner_V == programs.subject_R[row]
+    if not asked_V.any():
+        asked_V = offered_labels(programs.label_LR[:, [row]], objects.owner_V)[0]
+    votes_V = size(objects.labelled_BV[machine.picture_R[row], 1 : 1 + len(asked_V)])
+    return len(FIXED_OUTCOMES) + int(np.where(asked_V, votes_V, -1).argmax())
+
+
 def _checked(machine: Machine, row: int, verdict: Verdict) -> Verdict:
     """With a doubt if "the" fits nothing, or several that lead to different answers."""
     programs, end = machine.programs, len(machine.programs.label_LR)
@@ -93,6 +114,10 @@ def _checked(machine: Machine, row: int, verdict: Verdict) -> Verdict:
         if not size(machine.unfit_R[row]):
             return replace(verdict, doubt="nothing fits", step=step)
         return _for_each_member(machine, row, verdict, step)
+    if statement in _ABOUT_SOMETHING and not size(machine.set_R[row]):
+        return replace(verdict, doubt="nothing fits", step=end)
+    if statement in _ABOUT_SECOND and not size(machine.second_R[row]):
+        return replace(verdict, doubt="nothing fits", step=int(programs.cut_R[row]))
     if verdict.outcome != _UNDECIDED:
         return verdict
     if not size(machine.set_R[row]):

@@ -118,7 +118,9 @@ class Machine:
         ):
             if len(rows := _chosen(options_R)):
                 amounts.say(rows, options_R[rows], it.number_LR[step, rows], bounds)
-        is_complete_R = it.premise_LR[step] | it.operator_LR[step] | it.move_LR[step]
+        # In "the thing that is not red and farthest left", the pick outlasts the negation.
+        leaves_R = it.operator_LR[step] > OPERATORS.index("negate")
+        is_complete_R = it.premise_LR[step] | leaves_R | it.move_LR[step]
         self._settle(_chosen(is_complete_R | (self._cut_R == step)))
         self._narrow(step, meaning)
         if len(rows := _chosen(it.premise_LR[step])):
@@ -230,7 +232,8 @@ class Machine:
             result_X[own] = _with_another(
                 set_X[own], objects.touching_BN[self.picture_R[rows[own]]]
             )
-        self._anchor_R[rows] = set_X
+        keeps_X1 = ((operator_X == OPERATORS.index("negate")) & (self._pick_R[rows] > 0))[:, None]
+        self._anchor_R[rows] = np.where(keeps_X1, self._anchor_R[rows], set_X)
         self.set_R[rows] = self._wider_R[rows] = result_X & self.everything_R[rows]
 
     def _linked(self, rows: Ints, link_X: Ints, attribute_X: Ints) -> Bits:

@@ -30,7 +30,9 @@ from smtvqa.world.layout import Layout
 # row by luck.
 _UNEXPLAINED, _LUCK_IN_TESTS, _LUCK = 0.002, 0.5, 0.2
 _MISSED = 0.01  # the chance that training reports for a right answer that was not given
-_SLIGHT, _MOST_ROWS = 1e-6, 12
+_SLIGHT = 1e-6
+# Of one question, by turns. Many rule out luck, but one wrong answer among them spoils them all.
+_MOST_ROWS = (12, 48)
 
 
 @dataclass(frozen=True)
@@ -98,7 +100,8 @@ class SMTWords(Model):
                 "smt-words learns by searching for programs, and not from the loss of its logits. "
                 "Train it with smtvqa.train, since the batches of smtvqa.dataset do not suit it."
             )
-        question_B, rows_QS = _questions(batch)
+        rng = np.random.default_rng(int(torch.randint(2**31, ())))
+        question_B, rows_QS = _questions(batch, rng.choice(_MOST_ROWS))
         reading = self.reader(batch.tokens_BW[rows_QS[:, 0]], batch.phrases_BLW[rows_QS[:, 0]])
         logs, number_QL = _as_arrays(reading)
 
@@ -119,7 +122,6 @@ class SMTWords(Model):
             return (columns(programs, row_R) == truth_B[row_R]) | (truth_B[row_R] < 0)
 
         is_refusal_B = np.isin(truth_B, self._column_O[REFUSED[:2]])
-        rng = np.random.default_rng(int(torch.randint(2**31, ())))
         search = Search(logs, number_QL, rows_QS, is_refusal_B, is_right, rng)
         found = search.run(self.settings.programs, self.settings.search)
         luck_B = np.where(np.isin(truth_B, self._column_O[:2]), _LUCK_IN_TESTS, _LUCK)
@@ -167,14 +169,14 @@ class SMTWords(Model):
         return Doubt(verdict.doubt, tokens, verdict.count, tuple(rivals), has_noun)
 
 
-def _questions(batch: Batch) -> tuple[Ints, Ints]:
-    """Each row's question, and each question's rows. It has few, for one wrong answer spoils it."""
+def _questions(batch: Batch, most_rows: int) -> tuple[Ints, Ints]:
+    """Each row's question, and each question's rows."""
     words_BW = batch.tokens_BW.masked_fill(batch.token_pad_BW, -1).cpu().numpy()
     seen: Counter[bytes] = Counter()
     questions: dict[tuple[bytes, int], int] = {}
     question_B = np.zeros(len(words_BW), int)
     for row, words in enumerate(map(np.ndarray.tobytes, words_BW)):
-        question_B[row] = questions.setdefault((words, seen[words] // _MOST_ROWS), len(questions))
+        question_B[row] = questions.setdefault((words, seen[words] // most_rows), len(questions))
         seen[words] += 1
     sizes_Q = np.bincount(question_B)
     rows_QS = np.full((len(sizes_Q), sizes_Q.max()), -1)

@@ -40,7 +40,8 @@ def outcomes_with_refusals(machine: Machine) -> Ints:
     outcome_R, (nothing, several, unclear) = outcomes(machine), REFUSED
     describes_R = machine.programs.statement_R == STATEMENTS.index("describe")
     is_broken_R = (machine.broken_at_R >= 0) & (outcome_R != unclear)
-    is_unfit_R = is_broken_R | describes_R & (outcome_R == FIXED_OUTCOMES.index(UNDECIDED))
+    is_undecided_R = (outcome_R == FIXED_OUTCOMES.index(UNDECIDED)) & (size(machine.set_R) != 1)
+    is_unfit_R = is_broken_R | describes_R & is_undecided_R
     fitting_R = np.where(is_broken_R, size(machine.unfit_R), size(machine.set_R))
     return np.where(is_unfit_R, np.where(fitting_R > 0, several, nothing), outcome_R)
 
