@@ -15,12 +15,12 @@ from smtvqa.world.generator import generate
 
 FIRST_REAL_IMAGE = 60  # CLOSURE's published training questions are about the ones before it
 RENDERED_SCENES, DETECTOR_STEPS = 16_000, 12_000
-ASKED_SCENES, ANSWER_STEPS = 30_000, 24_000
+ASKED_SCENES, ANSWER_STEPS = 30_000, 22_000
 ANSWER_SETTINGS = {
     "decline": True,
     "width": 96,
     "generated_questions": 3_000_000,
-    "generated_share": 0.85,
+    "generated_share": 0.8,
     "curriculum": [[0.01, 0.3], [0.03, 0.6], [0.06, 0.9]],
     "hold": 0.3,
     "choose_after": 1.0,  # validation has only CLEVR's templates, which are learned first
@@ -37,7 +37,7 @@ def rebuild(
     require_unused(out / CLEVR)
     real = clevr_labels(Path(clevr), first_number=FIRST_REAL_IMAGE)
     if not asked.exists():
-        generate(asked, scenes=ASKED_SCENES, templates=templates)
+        generate(asked, scenes=ASKED_SCENES, templates=templates, hops=2)
     train(
         asked,
         answerer,

@@ -23,6 +23,7 @@ EMBEDDING_PACE, VOTE_PACE, MENTION_PACE, QUESTION_PACE = 8.0, 15.0, 10.0, 0.5
 HEAD_STARTS = {"label": 6, "use": 4, "pick": 6, "rank": 2, "quantifier": 5, "premise": 4}
 HEAD_STARTS |= {"operator": 6, "move": 5}
 LABEL_BIAS, NUMERAL_BIAS, IMPLIED_BIAS, IMPOSSIBLE = 10.0, 3.0, -3.0, -1000.0
+CLAUSE_BIAS = 6.0
 _NEIGHBOURS, _KEY_WIDTH, _REACH = 2, 16, 8
 _UNNAMED_BIAS = -2.0  # of each attribute in an aspect, so that a pair needs both named
 _CLAUSE_ENDS = (";", ".", "?", "!")
@@ -101,7 +102,9 @@ class Reader(nn.Module):
         place_BL = _running_order(self.ends_clause_T[first_BL], real_BL)
         logits_BLX = _in_order(logits_BLX.where(real_BL[..., None], idle_X), place_BL)
         logits = _named(logits_BLX, self._word_sizes)
-        logits["cut"] = logits["cut"].mT
+        # A step to the right opens the next clause, and that is the likeliest place for a cut.
+        ends_BL = F.pad((place_BL.diff(dim=1) > 0) & real_BL[:, 1:], (0, 1))
+        logits["cut"] = logits["cut"].mT + CLAUSE_BIAS * ends_BL[:, None]
         whole_B1X = states_BLX.masked_fill(~real_BL[..., None], -1e4).amax(dim=1, keepdim=True)
         logits |= _named(QUESTION_PACE * self.question_head(whole_B1X), self._question_sizes)
         logits["subject"] = logits["subject"] + F.pad(asked_B1X, (0, 1))
