@@ -104,3 +104,11 @@ def test_what_cannot_be_asked_about_is_refused_and_leaves_nothing(
             tmp_path / "out", from_scenes=dumped(tmp_path / "in.json", content), **options
         )
     assert not (tmp_path / "out").exists()
+
+
+def test_training_generates_nothing_that_the_source_held_out(tmp_path):
+    path = dumped(tmp_path / "farm.json", {"scenes": farm(30)})
+    smtvqa.generate(tmp_path / "out", from_scenes=path, hold_out="negated=count(not)", questions=2)
+    settings = {"generated_questions": 50, "validations": 1}
+    smtvqa.train(tmp_path / "out", tmp_path / "run", preset="smt-words", steps=1, settings=settings)
+    assert smtvqa.load(tmp_path / "run").run.config.training.hold_out == ("count(not)",)

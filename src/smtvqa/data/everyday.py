@@ -9,6 +9,7 @@ from smtvqa.core.errors import InputError, first_few
 from smtvqa.core.progress import Progress, say
 from smtvqa.core.schema import LabelledImage
 from smtvqa.data.inputs import regions_of_scenes
+from smtvqa.data.source import HELD_OUT_FILE
 from smtvqa.datasets.base import clevr_image, world_version
 from smtvqa.datasets.boxes import read_coco
 from smtvqa.datasets.json_stream import json_stream, listed_records
@@ -58,6 +59,8 @@ def write_questions(
 ) -> dict[str, int]:
     """About the scenes that are in the folder. Returns how many each split got."""
     written = {}
+    if held_out:
+        (folder / HELD_OUT_FILE).write_text("".join(f"{it}\n" for it in held_out.values()), "utf-8")
     for split in splits:
         header: dict[str, Any] = {}
         by_image, attributes = regions_of_scenes(

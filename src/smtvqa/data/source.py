@@ -33,6 +33,7 @@ from smtvqa.vision.choice import fitting_extractor
 from smtvqa.vision.detector.model import Detector
 from smtvqa.vision.extractor import DETECTOR_FILE, SCENE, Extractor, digest, is_generic
 
+HELD_OUT_FILE = "held-out.txt"
 _MANIFEST, _ALL_ROWS = "prepared.json", "all_rows.parquet"
 _MEND_ADVICE = "--skip-unusable passes over no malformed row, and over no whole split."
 _PICTURES_TO_CHOOSE_BY, _PICTURES_TO_TRY = 24, 1000
@@ -269,12 +270,20 @@ class Source:
             for name, it in parts.items()
         }
 
+    @property
+    def held_out(self) -> list[str]:
+        """The compositions that `generate` kept for the test split."""
+        path = (self.path if self.path.is_dir() else self.path.parent.parent) / HELD_OUT_FILE
+        return path.read_text("utf-8").splitlines() if path.is_file() else []
+
     def save_prepared(self, splits: Mapping[str, Split], out: Path) -> None:
         with new_folder(out) as folder:
             for name, split in splits.items():
                 split.save(folder / name)
             if self.detector_file:
                 shutil.copyfile(self.detector_file, folder / DETECTOR_FILE)
+            if self.held_out:
+                (folder / HELD_OUT_FILE).write_text("\n".join(self.held_out), "utf-8")
             if self.is_table and len(splits) > 1:
                 pq.write_table(self._rows_of(list(splits)), folder / _ALL_ROWS, compression="zstd")
             manifest = {"benchmark": self.benchmark.name, "reading": asdict(self.reading)}

@@ -121,6 +121,9 @@ def train(
         config = _for_few_pictures(config, train_data).overridden(overrides)
     elif not stored and len(val_data) < FEWEST_TO_CHOOSE_BY:
         config = config.overridden({"choose_after": 1.0, **overrides})
+    if not stored and config.training.generates and opened.held_out:
+        patterns = [*dict.fromkeys([*config.training.hold_out, *opened.held_out])]
+        config = config.overridden({"hold_out": patterns})
     data = {"train": _identity(train_data), "val": _identity(val_data)}
     if stored:
         require_parser(stored, train_data.provenance.parser)
