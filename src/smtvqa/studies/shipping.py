@@ -21,15 +21,15 @@ from smtvqa.world.programs import IllPosed, SceneIndex, run
 
 FIRST_REAL_IMAGE = 60  # CLOSURE's published training questions are about the ones before it
 RENDERED_SCENES, DETECTOR_STEPS = 16_000, 12_000
-ASKED_SCENES, ANSWER_STEPS = 30_000, 17_000
+ASKED_SCENES, ANSWER_STEPS = 30_000, 10_000
 REPEATED_QUESTIONS, SCENES_TRIED = 60_000, 150
 ANSWER_SETTINGS = {
     "decline": True,
     "width": 96,
     "generated_questions": 2_400_000,
     "generated_share": 0.8,
-    "curriculum": [[0.02, 0.3], [0.05, 0.6], [0.1, 0.9]],
-    "hold": 0.3,
+    "curriculum": [[0.034, 0.3], [0.085, 0.6], [0.17, 0.9]],
+    "hold": 0.51,
     "choose_after": 1.0,  # validation has only CLEVR's templates, which are learned first
 }
 _RUN_FILES = (ABOUT, CHECKPOINTS["best"], "tokenizer.json", "vocabulary.json")
