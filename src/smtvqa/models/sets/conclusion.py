@@ -28,6 +28,7 @@ from smtvqa.models.sets.readout import (
 
 _LEAD = 1e-3  # in logits, of the answer that follows over a likelier one that does not
 _RULED_OUT = 1e4
+_FAINTEST = 1e-3  # the weight of a description of an empty set, as training's floor has it
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,7 @@ class Weighed:
     priors_BA: Tensor  # these two with a row for each twin
     scores_BA: Tensor
     logits_BA: Tensor  # as `Output` has them
+    describes_B1: Tensor  # the weight that a description has in those scores
 
 
 def selected(chances_NX: Tensor) -> Tensor:
@@ -66,18 +68,24 @@ def conclude(
     holds_B = _holds(final, tested_N3B, weighed.tests, context) != weighed.is_negated_B
     counted_B = readout.column_of(firm_N3B[:, 0].sum(dim=0).long())
     # All numerals have one prior, and some count is always true. So any of them stands for it.
+    may_describe_BA = readout.may_describe(context.batch, the_N3B[:, 0].T)
     is_true_BA = (
         (kind_A == COUNT)
         | (kind_A == torch.where(holds_B, HOLDS, FAILS)[:, None])
-        | (kind_A == DESCRIBES) & readout.may_describe(context.batch, the_N3B[:, 0].T)
+        | (kind_A == DESCRIBES) & may_describe_BA
     )
 
     if faithful:
         weights_BN = F.normalize((the_N3B * (soft_N3B + 1e-9))[:, 0].T, p=1)
+        weights_BN = weights_BN * weighed.describes_B1.clamp(min=_FAINTEST)
         stated_BA = readout.stated(holds_B.float(), weights_BN, context) + (kind_A == COUNT)
         scores_BA = weighed.priors_BA + (stated_BA + 1e-9).log()
+        kind_BA = kind_A.expand_as(is_true_BA)
+        if not readout.is_bound:
+            # A word that its question gives away never settles on a meaning. It can still describe.
+            kind_BA, is_true_BA = kind_BA.where(is_true_BA, DESCRIBES), is_true_BA | may_describe_BA
         row_B = (scores_BA - _RULED_OUT * ~is_true_BA).argmax(dim=1)
-        kind_B = kind_A[row_B]
+        kind_B = kind_BA.gather(1, row_B[:, None])[:, 0]
         column_B = counted_B.where(kind_B == COUNT, readout.column_A[row_B])
     else:
         column_B = weighed.logits_BA.argmax(dim=1)

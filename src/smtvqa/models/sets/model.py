@@ -174,8 +174,10 @@ class SMTSets(Model):
         measures = measure(final, self.tests, context, exploring or not self.training, teaches)
         shares_KB = choices.shares()
         counts_BC, tests_BT, chosen_BN = ((each * shares_KB).sum(dim=1).T for each in measures)
+        exists_B1 = torch.ones_like(tests_BT[:, :1])
         if self.is_guarded:  # or in a picture of one object, an empty set would describe it as well
-            chosen_BN = chosen_BN * tests_BT[:, :1]
+            exists_B1 = tests_BT[:, :1]
+            chosen_BN = chosen_BN * exists_B1
         holds_B = (test_logs_BT.exp() * tests_BT).sum(dim=1)
         negation_B = self._negation(batch)
         stated_BA = self.readout.stated(holds_B.lerp(1 - holds_B, negation_B), chosen_BN, context)
@@ -200,7 +202,7 @@ class SMTSets(Model):
             has_second_B, moves = final.has_second_KB[0] > 0, list(MOVES)
             made_BL = choices.moves_L4KB[:, :, 0].argmax(dim=1).T
             tests = self._tests_made(test_logs_BT, has_second_B)
-            weighed = Weighed(tests, negation_B > 0.5, priors_BA, scores_BA, widened_BA)
+            weighed = Weighed(tests, negation_B > 0.5, priors_BA, scores_BA, widened_BA, exists_B1)
             logits_BA, conclusions = conclude(self.readout, context, final, weighed)
             waiting_NLB = torch.cat(tops_NKB, dim=1) * context.presence_N1B
             if self.settings.faithful:
