@@ -1,18 +1,23 @@
-"""Which preset `train` takes when none is named. It goes by the data, before any long work."""
+"""Which preset suits the data: the one that `train` takes by default, and one that it refuses."""
 
 from collections.abc import Mapping
 from typing import Any
 
+import pyarrow as pa
 import pyarrow.compute as pc
 
-from smtvqa.core.errors import InputError
+from smtvqa.core.errors import InputError, first_few
 from smtvqa.core.progress import say
+from smtvqa.core.schema import Attributes
+from smtvqa.data.prepared import Split
 from smtvqa.data.source import Source
 from smtvqa.data.splits import split_to_train
 from smtvqa.datasets.scoring import answer_key
+from smtvqa.models.words.statements import FIXED_OUTCOMES
 from smtvqa.presets import DEFAULT_PRESET, PRESET_FOR_LABELS
 from smtvqa.runs.config import RunConfig
-from smtvqa.vision.extractor import columns_of
+from smtvqa.runs.run import Run
+from smtvqa.vision.extractor import CLEVR, columns_of
 
 LEAST_SHARE = 0.95  # of the answers, that must be ones which labels can give
 _MOST_DIGITS = 2  # of a count. A longer number is a year or a code
@@ -32,6 +37,35 @@ def chosen_for(source: Source, overrides: Mapping[str, Any]) -> str:
     return preset
 
 
+def require_sayable(run: Run, train: Split) -> None:
+    """smt-words would train on other answers without a fault, and learn nothing from them."""
+    if run.config.model_name != PRESET_FOR_LABELS or not (labels := run.vocabulary.attributes):
+        return
+    share, others = _sayable(train.questions["answer"], labels)
+    if share < LEAST_SHARE:
+        features = f" --features {CLEVR}" if run.extractor.startswith(f"{CLEVR}#") else ""
+        raise InputError(
+            f"{PRESET_FOR_LABELS} gives only yes, no, counts, places and the objects' labels, and "
+            f"{100 - int(100 * share)}% of the training answers in {train.provenance.source} are "
+            f"others: {first_few([*map(repr, others)])}. To learn them, train with --preset "
+            f"{DEFAULT_PRESET}{features}" + (", without --from." if run.started_from else ".")
+        )
+
+
+def _sayable(answers: pa.ChunkedArray, labels: Attributes) -> tuple[float, list[str]]:
+    """The share that smt-words can give, and the other answers, the commonest first."""
+    words = set(map(answer_key, (*FIXED_OUTCOMES, *(value for _, value in columns_of(labels)))))
+    counts = {it["values"]: it["counts"] for it in pc.value_counts(answers.drop_null()).to_pylist()}
+    others = [
+        it
+        for it in sorted(counts, key=lambda it: -counts[it])
+        if (key := answer_key(it)) not in words
+        and not (key.isdecimal() and len(key) <= _MOST_DIGITS)
+    ]
+    total = sum(counts.values())
+    return (total - sum(counts[it] for it in others)) / max(1, total), others
+
+
 def _takes(preset: str, overrides: Mapping[str, Any]) -> bool:
     try:
         RunConfig.from_preset(preset).overridden(overrides)
@@ -46,16 +80,8 @@ def _suited_to(source: Source, name: str) -> tuple[str, str]:
         return DEFAULT_PRESET, "the regions have no labels"
     if questions["program"].null_count < len(questions):
         return DEFAULT_PRESET, "the questions have programs, and so come from templates"
-    words = {"yes", "no", *(answer_key(value) for _, value in columns_of(labels))}
-    answers = pc.value_counts(questions["answer"].drop_null()).to_pylist()
-    given = sum(
-        it["counts"]
-        for it in answers
-        if (key := answer_key(it["values"])) in words
-        or (key.isdecimal() and len(key) <= _MOST_DIGITS)
-    )
-    share = given / max(1, sum(it["counts"] for it in answers))
-    kinds = f"{int(100 * share)}% of the answers are yes, no, counts or labels"
+    share, _ = _sayable(questions["answer"], labels)
+    kinds = f"{int(100 * share)}% of the answers are yes, no, counts, places or labels"
     if share < LEAST_SHARE:
         return DEFAULT_PRESET, f"only {kinds}"
     return PRESET_FOR_LABELS, f"the regions have labels, the questions no programs, and {kinds}"

@@ -41,7 +41,7 @@ from smtvqa.runs.encoder import Encoder
 from smtvqa.runs.requirements import require_needs, require_parser
 from smtvqa.runs.run import CHECKPOINTS, Run, sole_writer
 from smtvqa.text.neighbours import Neighbours, named_by_user
-from smtvqa.training.default_preset import chosen_for, taking
+from smtvqa.training.default_preset import chosen_for, require_sayable, taking
 from smtvqa.training.fine_tuning import FEWEST_TO_CHOOSE_BY, config_from, inherit_weights
 from smtvqa.training.generated import generated_for
 from smtvqa.training.trainer import Metrics, Trainer, Watch, deferred_interrupts
@@ -133,6 +133,8 @@ def train(
         if stored
         else replace(_new_run(out, config, train_data, data, parent), reading=opened.reading)
     )
+    if not stored:
+        require_sayable(run, train_data)
     run, generated = _with_generated(run, train_data, is_resumed=bool(stored))
 
     own_gpu = [torch.cuda.current_device()] if torch.cuda.is_available() else []
