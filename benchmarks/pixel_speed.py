@@ -53,9 +53,9 @@ if __name__ == "__main__":
             seconds(lambda: model.ask(picture, QUESTION), 100),
             seconds(lambda: load_image(picture), 100),
         ],
-        "a cold ask / importing torch and spaCy": [
+        "a cold ask / importing torch": [
             seconds(lambda: python("-m", "smtvqa", "ask", picture, QUESTION), 5),
-            seconds(lambda: python("-c", "import torch, spacy"), 5),
+            seconds(lambda: python("-c", "import torch"), 5),
         ],
     }
     rows = [

@@ -17,6 +17,7 @@ from smtvqa.runs.run import Run
 from smtvqa.training.trainer import Trainer
 from smtvqa.vision import choice
 from tests.support.own_data import colour_rows, picture, table
+from tests.support.training import TRAINED_SETS
 
 
 @pytest.fixture
@@ -225,7 +226,7 @@ def test_a_scene_without_positions_keeps_its_relationships(
                 ),
                 file=file,
             )
-    result = smtvqa.evaluate("clevr", tmp_path / "rows.jsonl")
+    result = smtvqa.evaluate(TRAINED_SETS, tmp_path / "rows.jsonl")
     assert (result.input, result.total) == ("scene", 200) and result.accuracy >= 99
     assert "20 scenes have no positions" in capsys.readouterr().err
 

@@ -180,8 +180,6 @@ def test_a_guess_says_what_it_took(told):
 def test_no_explanation_contradicts_its_answer(reading, words_run, val_questions, val_scenes):
     """The questions are put to other scenes than theirs, so many a description fits nothing."""
     predictor = smtvqa.load("clevr" if reading == "shipped" else words_run, guess=True)
-    if predictor.run.config.model_name != "smt-words":
-        pytest.skip("the shipped model is another")
     random = torch.Generator().manual_seed(0)
 
     def shake(_, __, read):

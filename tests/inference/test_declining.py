@@ -51,6 +51,10 @@ def test_several_objects_stop_an_answer_only_if_they_disagree(sets):
     assert (size.answer, size.doubt) == ("large", None)
 
 
+def test_a_plural_that_asks_about_kinds_is_not_read_as_its_singular(sets):
+    assert "'colors' (it knows 'color')" in sets.ask(SCENE, "How many colors are there?").reason
+
+
 def test_new_spellings_and_harmless_words_change_nothing(sets):
     plain = sets.ask(SCENE, "What is the color of the sphere?")
     wordy = sets.explain(SCENE, "Please, what's the colour of the shpere in this photo? Thanks!")

@@ -22,7 +22,7 @@ from tests.support.feature_files import filled, tsv
 
 QUESTIONS = [
     "How many things are there?",
-    "Is there a teal cube?",
+    "Is there a fluffy cube?",
     "What color is the large thing that is left of the small sphere?",
     "Count the cubes.",
     "Are there more spheres than large metal things?",
@@ -131,8 +131,8 @@ def test_a_loaded_model_keeps_its_options_and_a_call_changes_none(
     results = [smtvqa.evaluate(it, source, scenes=val_scenes, guess=guess) for it, guess in calls]
     assert [it.declined for it in results] == [0, 1, 0]
     (row,) = results[1].rows
-    assert (row["answer"], row["correct"], row["unknown_words"]) == (None, False, ["teal"])
-    assert "teal" in row["reason"]
+    assert (row["answer"], row["correct"], row["unknown_words"]) == (None, False, ["fluffy"])
+    assert "fluffy" in row["reason"]
 
 
 def test_rows_agree_with_the_figures_and_with_predict(run, world, val_questions):

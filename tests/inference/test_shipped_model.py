@@ -31,6 +31,54 @@ def things(pictured):
     return read(pictured, "val")[0][1].objects
 
 
+def in_a_row(*descriptions):
+    """A scene with these objects from left to right."""
+    names, objects = ("size", "color", "material", "shape"), []
+    for x, words in zip(np.linspace(-3, 3, len(descriptions)).tolist(), descriptions, strict=True):
+        place = [x, 0, 0.7 if "large" in words else 0.35]
+        objects.append(
+            dict(zip(names, words.split(), strict=True))
+            | {"3d_coords": place, "pixel_coords": [240 + 60 * x, 160, 10]}
+        )
+    return {"objects": objects, "directions": {"right": [1, 0, 0], "behind": [0, 1, 0]}}
+
+
+FOUR = in_a_row(
+    "small blue rubber cube",
+    "small red metal sphere",
+    "large green metal cube",
+    "small yellow rubber cylinder",
+)
+
+
+def test_it_answers_everyday_english(clevr):
+    expected = {
+        "Is the ball shiny or matte?": "metal",
+        "Is the cylinder shiny or matte?": "rubber",
+        "How many cubes and spheres are there?": "3",
+        "Are the cubes the same colour?": "no",
+        "Are the matte things the same size?": "yes",
+        "How many things are not red?": "3",
+        "Are there at least two cubes?": "yes",
+        "Are there at least two spheres?": "no",
+        "What color is the largest object?": "green",
+        "What shape is the second object from the left?": "sphere",
+    }
+    given = [it.answer for it in clevr.ask(FOUR, list(expected))]
+    assert dict(zip(expected, given, strict=True)) == expected
+
+
+def test_it_counts_more_objects_than_it_was_trained_on(clevr):
+    assert clevr.ask(in_a_row(*["small gray rubber cube"] * 15), HOW_MANY).answer == "15"
+
+
+def test_it_declines_a_description_that_fits_nothing_or_several(clevr):
+    missing, ambiguous = clevr.ask(FOUR, ["What size is the red cube?", "What color is the cube?"])
+    assert (missing.answer, ambiguous.answer) == (None, None)
+    assert missing.reason.startswith('There is no "red cube" in the picture.')
+    assert ambiguous.reason.startswith('2 objects fit "the cube"')
+
+
 def test_it_is_under_5_mb():
     assert 10**6 < sum(path.stat().st_size for path in SHIPPED_RUN.iterdir()) < 5 * 10**6
 
@@ -113,20 +161,19 @@ def test_it_declines_a_picture_without_objects_that_it_knows(clevr, cli, tmp_pat
 
 def test_it_declines_a_word_that_it_never_learned(clevr, picture):
     for question, word in [
-        ("Is there a teal cube?", "teal"),
-        ("Is there not a cube?", "not"),
+        ("Is there a fluffy cube?", "fluffy"),
+        ("Is there a zebra left of the cube?", "zebra"),
         ("Is there a 🐶?", "🐶"),
     ]:
         answer = clevr.ask(picture, question)
         assert answer.answer is None
         assert f"never learned the word '{word}'" in answer.reason
-    assert "'colors' (it knows 'color')" in clevr.ask(picture, "How many colors are there?").reason
 
 
 def test_a_declined_question_counts_as_wrong(question_file, picture, things, tmp_path):
     asked = {"image_filename": picture.name, "answer": len(things)}
     source = question_file(
-        [asked | {"question": q} for q in (HOW_MANY, "How many items are there?")]
+        [asked | {"question": q} for q in (HOW_MANY, "How many zebras are there?")]
     )
     result = smtvqa.evaluate("clevr", source, images=picture.parents[1])
     assert (result.correct, result.total, result.declined) == (1, 2, 1)

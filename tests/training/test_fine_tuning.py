@@ -19,7 +19,7 @@ from smtvqa.training.anchor import Anchor
 from smtvqa.training.fine_tuning import inherit_weights
 from smtvqa.training.trainer import Trainer
 from smtvqa.world.scenes import DIRECTIONS
-from tests.support.training import same_tensors
+from tests.support.training import TRAINED_SETS, same_tensors
 
 VECTORS = (
     "5 3\ncube 1 0 0\nsphere 0 1 0\n. . . 1 1 1\nbox 0.9 0.1 0\norb 0.2 0.9 0.1\nzebra 0 0 1\n"
@@ -73,33 +73,47 @@ def test_growing_leaves_every_old_answers_score_as_it_was(
     torch.testing.assert_close(after[:, :old], before[:, :old], atol=1e-5, rtol=0)
 
 
-def test_the_shipped_model_learns_a_word_and_an_answer_and_forgets_little(
-    reworded, world, pictured, scene, tmp_path, cli
-):
+def test_smt_sets_learns_a_word_and_an_answer_and_forgets_little(reworded, world, tmp_path, cli):
     out = tmp_path / "run"
-    command = [
-        "train",
-        reworded["source"],
-        "--scenes",
-        reworded["scenes"],
-        "--out",
-        out,
-        "--steps",
-        200,
-    ]
-    code, _, err = cli(*command, "--from", "clevr")
+    command = ["train", reworded["source"], "--scenes", reworded["scenes"], "--out", out]
+    command += ["--steps", 200, "--from", TRAINED_SETS]
+    code, _, err = cli(*command)
     assert code == 0 and "with 2 new words and 1 new answer" in err
-    assert smtvqa.evaluate("clevr", **reworded).accuracy < 85
+    assert smtvqa.evaluate(TRAINED_SETS, **reworded).accuracy < 85
     assert smtvqa.evaluate(out, **reworded, split="all").accuracy > 95
     assert smtvqa.evaluate(out, **reworded).on_trained_pictures == 0
     kept = smtvqa.evaluate(out, world, features="scene").types
     assert kept["count"].accuracy > 90 and kept["exist"].accuracy > 90
-    image = pictured / "images" / "val" / "CLEVR_val_000000.png"
-    assert (
-        smtvqa.load(out).ask(image, "How many things are there?").answer
-        == smtvqa.load().ask(image, "How many things are there?").answer
-    )
-    assert cli(*command, "--from", "clevr", "--resume")[0] == 0
+    assert cli(*command, "--resume")[0] == 0
+
+
+def about_each_picture(pictured, question, answer):
+    """Rows, whose answers are a function of each picture's objects."""
+    scenes = json.loads((pictured / "scenes" / "CLEVR_val_scenes.json").read_text())["scenes"]
+    return [
+        {
+            "image": str(pictured / "images" / "val" / it["image_filename"]),
+            "question": question,
+            "answer": answer(it["objects"]),
+        }
+        for it in scenes
+    ]
+
+
+def test_a_run_from_the_shipped_model_has_the_new_word_and_reads_pictures(pictured, tmp_path):
+    rows = about_each_picture(pictured, "How many gizmos are there?", len)
+    run = smtvqa.train(rows, tmp_path / "run", from_run="clevr", steps=2).folder
+    questions = ["How many things are there?", rows[0]["question"]]
+    old, new = smtvqa.load(run).ask(rows[0]["image"], questions)
+    assert (old.answer, new.unknown_words) == (str(rows[0]["answer"]), [])
+
+
+def test_answers_that_smt_words_cannot_give_are_refused(pictured, tmp_path):
+    rows = about_each_picture(pictured, "Which mood?", lambda it: ("warm", "cold")[len(it) % 2])
+    message = r"100% of .* others: '(warm|cold)'.* --preset smt-sets --features clevr, without"
+    with pytest.raises(InputError, match=message):
+        smtvqa.train(rows, tmp_path / "run", from_run="clevr", steps=1)
+    assert not (tmp_path / "run").exists()
 
 
 @pytest.mark.parametrize(("loss", "expected"), [(0, [0, 0.7, 0.2]), (1, [0.197, 0.997, 0.2])])
@@ -151,7 +165,7 @@ def test_runs_from_different_starts_are_never_averaged(run, world, tmp_path):
 
 
 def test_a_new_word_is_read_as_its_neighbour_and_a_far_one_is_declined(vectors, scene):
-    model = smtvqa.load(embeddings=vectors)
+    model = smtvqa.load(TRAINED_SETS, embeddings=vectors)
     near, plain = (
         model.ask(scene, f"Is there a {it}?")
         for it in ("box left of the orb", "cube left of the sphere")
@@ -159,8 +173,8 @@ def test_a_new_word_is_read_as_its_neighbour_and_a_far_one_is_declined(vectors, 
     assert near == replace(plain, read_as={"box": "cube", "orb": "sphere"})
     far = model.ask(scene, "Is there a zebra left of the box?")
     assert (far.answer, far.unknown_words) == (None, ["zebra"])
-    assert smtvqa.load().ask(scene, "Is there a box?").answer is None
-    assert smtvqa.load(guess=True).ask(scene, "Is there a zebra?").answer == "yes"
+    assert smtvqa.load(TRAINED_SETS).ask(scene, "Is there a box?").answer is None
+    assert smtvqa.load(TRAINED_SETS, guess=True).ask(scene, "Is there a zebra?").answer == "yes"
 
 
 def test_with_embeddings_a_new_word_starts_as_its_neighbour(
@@ -169,7 +183,12 @@ def test_with_embeddings_a_new_word_starts_as_its_neighbour(
     monkeypatch.chdir(tmp_path)
     settings = {"learning_rate": 1e-9}
     smtvqa.train(
-        out="run", from_run="clevr", embeddings=vectors.name, steps=1, settings=settings, **reworded
+        out="run",
+        from_run=TRAINED_SETS,
+        embeddings=vectors.name,
+        steps=1,
+        settings=settings,
+        **reworded,
     )
     monkeypatch.chdir(tmp_path / "run")
     run = Run.open(".")
