@@ -133,7 +133,7 @@ def train(
         if stored
         else replace(_new_run(out, config, train_data, data, parent), reading=opened.reading)
     )
-    if not stored:
+    if not stored and not goes_by_data:  # that choice has weighed the answers already
         require_sayable(run, train_data)
     run, generated = _with_generated(run, train_data, is_resumed=bool(stored))
 
