@@ -112,11 +112,8 @@ def test_vqas_samples_load_and_go_through_to_a_submission(
 
 
 def test_the_shipped_models_figures_on_clevr_humans_are_those_in_its_card(real_data):
-    minilm = "hf:sentence-transformers/all-MiniLM-L6-v2"
-    results = [
-        smtvqa.evaluate("clevr", real_data / "clevr-humans", embeddings=it) for it in (None, minilm)
-    ]
-    assert [(it.correct, it.declined, it.total) for it in results] == [(46, 47, 100), (47, 45, 100)]
+    it = smtvqa.evaluate("clevr", real_data / "clevr-humans")
+    assert (it.guessing.correct, it.correct, it.declined, it.total) == (95, 92, 4, 100)
 
 
 def test_the_palettes_are_cogents(real_data):
