@@ -79,7 +79,7 @@ def any_parse(draw):
     return [(word, draw(tags), draw(heads)) for word in words]
 
 
-@pytest.mark.parametrize("cutter", CUTTERS)
+@pytest.mark.parametrize("cutter", ["heads", "chunks"])
 @given(questions=st.lists(any_parse(), min_size=1, max_size=3))
 def test_no_word_is_lost_and_no_phrase_is_empty(cutter, questions):
     together = CUTTERS[cutter](parses_of(*questions), {})
@@ -90,7 +90,7 @@ def test_no_word_is_lost_and_no_phrase_is_empty(cutter, questions):
         assert set(numbers_WK.flat) - {NO_PHRASE} == set(range(numbers_WK.max() + 1))
 
 
-@pytest.mark.parametrize("cutter", CUTTERS)
+@pytest.mark.parametrize("cutter", ["heads", "chunks"])
 @pytest.mark.parametrize(
     "question",
     ["Name the cube;name its size.", "See the cube. Is the teal ball red?", "Red", "café 🙂?"],
@@ -132,3 +132,10 @@ def test_words_without_a_parse(split_of):
     ]
     assert split.parses.heads_W.tolist() == list(range(20))
     assert split.worded(reads_parses=True).column("tags") == parsed.column("tags")
+
+
+def test_the_cutter_of_words_keeps_marks_and_leaves_out_unknown_words():
+    questions = [[(it, "det", 0) for it in words.split()] for words in ("a zorb cube ?", "zorb")]
+    known = dict.fromkeys(["a", "cube", "?"], "other")
+    numbers_WK = CUTTERS["words"](parses_of(*questions), known)
+    assert numbers_WK[:, 0].tolist() == [0, NO_PHRASE, 1, 2, 0]
