@@ -7,7 +7,7 @@ from PIL import ExifTags, Image, ImageDraw
 
 import smtvqa
 from smtvqa import InputError
-from smtvqa.datasets.boxes import read_coco
+from smtvqa.datasets.boxes import read_boxes, read_coco
 from smtvqa.studies import shipping
 from smtvqa.training import detector
 from smtvqa.vision.detector import fitting, samples
@@ -38,6 +38,10 @@ def labelled_folder(folder, pictures):
 def written(folder, content):
     (folder / "boxes.json").write_text(json.dumps(content))
     return folder / "boxes.json"
+
+
+def read_labels(path, images=None):
+    return read_boxes(path, images).splits["train"]
 
 
 @pytest.fixture
@@ -138,7 +142,7 @@ def test_label_studios_paths_are_found_by_name(tmp_path, name):
     content = labelled_folder(folder, 2)
     for image in content["images"]:
         image["file_name"] = name.format(image["id"])
-    found = samples.read_labels(written(tmp_path, content), folder)
+    found = read_labels(written(tmp_path, content), folder)
     assert [it.path for it in found] == [folder / "0.png", folder / "1.png"]
 
 
@@ -149,11 +153,11 @@ def test_a_name_never_finds_the_picture_of_another_path(tmp_path, names):
     for image, name in zip(content["images"], names, strict=True):
         image["file_name"] = name
     with pytest.raises(InputError, match=f"has no .*{names[1]}"):
-        samples.read_labels(written(tmp_path, content))
+        read_labels(written(tmp_path, content))
 
 
 def test_a_picture_and_its_copy_are_held_back_together(tmp_path):
-    labelled = samples.read_labels(written(tmp_path, labelled_folder(tmp_path, 20)))
+    labelled = read_labels(written(tmp_path, labelled_folder(tmp_path, 20)))
     copies = [replace(it, path=it.path.with_suffix(".jpg")) for it in labelled]
     for image, copy in zip(labelled, copies, strict=True):
         load_image(image.path).save(copy.path, quality=90)
@@ -201,7 +205,7 @@ def test_rebuild_makes_a_model_and_never_trains_on_the_test_pictures(
 
 
 def test_recolouring_changes_hues_alone_and_hides_the_colours_label(tmp_path):
-    labelled = samples.read_labels(written(tmp_path, labelled_folder(tmp_path, 1)))
+    labelled = read_labels(written(tmp_path, labelled_folder(tmp_path, 1)))
     pictures, rng = (
         Pictures([labelled], (128, 128), samples.attributes_in(labelled)),
         np.random.default_rng(0),
@@ -224,7 +228,7 @@ def test_recolouring_changes_hues_alone_and_hides_the_colours_label(tmp_path):
 
 def test_a_detectors_lessons_keep_each_object_on_its_side(tmp_path):
     """Pictures are cut and scaled for the finder, and its target has to move with them."""
-    labelled = samples.read_labels(written(tmp_path, labelled_folder(tmp_path, 4)))
+    labelled = read_labels(written(tmp_path, labelled_folder(tmp_path, 4)))
     pictures, rng = (
         Pictures([labelled], (128, 128), samples.attributes_in(labelled)),
         np.random.default_rng(0),

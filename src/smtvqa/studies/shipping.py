@@ -59,7 +59,7 @@ def rebuild(
     if not (out / DETECTOR_FILE).exists():
         if not rendered.exists():
             generate(rendered, scenes=RENDERED_SCENES, hops=0, questions=1, images=True, seed=2)
-        sources = {"rendered": clevr_labels(rendered), "real": real}
+        sources = {"rendered": {"train": clevr_labels(rendered)}, "real": {"train": real}}
         scores = train_on(sources, out / DETECTOR_FILE, size=None, steps=DETECTOR_STEPS, seed=0)
         write_json(
             out / "held-back.json", {name: dataclasses.asdict(it) for name, it in scores.items()}

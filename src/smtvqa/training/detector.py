@@ -13,9 +13,12 @@ from smtvqa.core.errors import InputError, unknown_name
 from smtvqa.core.progress import say
 from smtvqa.core.schema import LabelledImage
 from smtvqa.data.copies import groups_of
+from smtvqa.datasets.boxes import Boxes, read_boxes
 from smtvqa.vision.detector.fitting import DetectorScore, fit_detector, score_detector
 from smtvqa.vision.detector.model import SIDES, Detector
-from smtvqa.vision.detector.samples import Pictures, attributes_in, read_labels
+from smtvqa.vision.detector.samples import Pictures, attributes_in, clevr_labels
+
+Splits = Mapping[str, Sequence[LabelledImage]]
 
 DEFAULT_STEPS = 2000
 USUAL_PIXELS = 240 * 160
@@ -48,16 +51,32 @@ def train_detector(
         raise InputError("--steps must be at least 2, and --seed from 0 to 2^32 - 1")
     paths = [labels] if isinstance(labels, str | PathLike) else labels
     folder = Path(images) if images else None
-    if folder and all(Path(path).is_dir() for path in paths):
-        raise InputError(
-            "--images is for COCO files. A CLEVR folder's pictures are in images/train."
-        )
-    sources = {str(path): read_labels(Path(path), folder) for path in paths}
+    sources = {str(path): _read(Path(path), folder) for path in paths}
     return train_on(sources, out, size=size, steps=steps, seed=seed, recolor=recolor)
 
 
+def _read(path: Path, images: Path | None) -> Splits:
+    if not (path / "scenes").is_dir():
+        return read_boxes(path, images).splits
+    if images:
+        raise InputError("--images is for boxes. A CLEVR folder's pictures are in images/train.")
+    is_cogent = (path / "scenes" / "CLEVR_trainA_scenes.json").is_file()
+    return {"train": clevr_labels(path, "trainA" if is_cogent else "train")}
+
+
+def train_on_boxes(
+    boxes: Boxes, out: Path, *, size: int | None = None, steps: int | None = None, seed: int = 0
+) -> dict[str, DetectorScore]:
+    """Train on the train split, and write `out`. Returns the scores on the other pictures.
+
+    The same call resumes after a stop. If `out` is there already, it is only scored.
+    """
+    sources = {str(boxes.source): boxes.splits}
+    return train_on(sources, out, size=size, steps=steps or DEFAULT_STEPS, seed=seed)
+
+
 def train_on(
-    sources: Mapping[str, Sequence[LabelledImage]],
+    splits: Mapping[str, Splits],
     out: Path,
     *,
     size: int | None,
@@ -65,6 +84,7 @@ def train_on(
     seed: int,
     recolor: str | None = None,
 ) -> dict[str, DetectorScore]:
+    sources = {name: it["train"] for name, it in splits.items()}
     everything = [image for source in sources.values() for image in source]
     attributes, shape = attributes_in(everything), _picture_size(everything, size)
     if recolor is not None and recolor not in attributes:
@@ -79,9 +99,9 @@ def train_on(
     out.parent.mkdir(parents=True, exist_ok=True)
     named = ", ".join(f"{name} ({len(values)})" for name, values in attributes.items())
     say(f"{len(everything):,} pictures at {shape[0]}x{shape[1]}, with {named}")
-    fit_detector(
-        [kept for kept, _ in parts.values()], shape, attributes, steps, seed, recolor
-    ).save(out)
+    if not out.exists():
+        trained_on = [kept for kept, _ in parts.values()]
+        fit_detector(trained_on, shape, attributes, steps, seed, recolor).save(out)
     stored = Detector.load(out)
     return {name: score_detector(stored, pictures) for name, pictures in held_back.items()}
 

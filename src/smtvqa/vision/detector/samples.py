@@ -5,7 +5,6 @@ import math
 import string
 import tempfile
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -18,8 +17,7 @@ from torch import Tensor
 from smtvqa.core.errors import InputError, first_few
 from smtvqa.core.progress import Progress, say
 from smtvqa.core.schema import ATTRIBUTES, IMAGE_HEIGHT, IMAGE_WIDTH, LabelledImage, Scene
-from smtvqa.datasets.boxes import read_coco
-from smtvqa.datasets.pictures import find_moved_pictures, find_pictures
+from smtvqa.datasets.pictures import find_pictures
 from smtvqa.datasets.scenes import read_scenes
 from smtvqa.vision.boxes import around, centres, extents, shared_areas
 from smtvqa.vision.detector.model import MOST_VALUES
@@ -28,22 +26,7 @@ from smtvqa.vision.extractor import scene_regions
 from smtvqa.vision.images import load_image, resized
 from smtvqa.world.renderer import view_of
 
-# Labelled pictures, from a COCO file or from CLEVR's scenes.
-
-
-def read_labels(path: Path, images: Path | None = None) -> list[LabelledImage]:
-    if path.is_dir():
-        is_cogent = (path / "scenes" / "CLEVR_trainA_scenes.json").is_file()
-        return clevr_labels(path, "trainA" if is_cogent else "train")
-    labelled, folder = read_coco(path), images or path.parent
-    names = [image.path.as_posix() for image in labelled]
-    found = find_moved_pictures(folder, names)
-    if missing := [name for name in names if name not in found]:
-        raise InputError(
-            f"{path}: {folder} has no {first_few(missing)}. Name their folder with --images. "
-            "Pictures that share a name must each lie in a folder of the name that the path has."
-        )
-    return [replace(image, path=found[name]) for image, name in zip(labelled, names, strict=True)]
+# Labelled pictures from CLEVR's scenes.
 
 
 def clevr_labels(folder: Path, split: str = "train", first_number: int = 0) -> list[LabelledImage]:
