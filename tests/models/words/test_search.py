@@ -5,7 +5,7 @@ from random import Random
 import numpy as np
 import torch
 
-from smtvqa.models.words.loss import program_loss
+from smtvqa.models.words.loss import program_loss, telling
 from smtvqa.models.words.machine import Machine
 from smtvqa.models.words.program import Programs
 from smtvqa.models.words.reader import Reading
@@ -40,10 +40,10 @@ def searched(truth_B, refusals=()):
     return logs, numbers, search.run(8, 5000)
 
 
-def gradients(logs, numbers, found):
+def gradients(logs, numbers, found, is_telling=True):
     leaves = {name: torch.tensor(it, requires_grad=True) for name, it in logs.items()}
     reading = Reading(leaves, torch.from_numpy(numbers), torch.arange(3)[None])
-    program_loss(reading, logs, found, luck_Q=np.array([1e-9])).backward()
+    program_loss(reading, logs, found, np.array(is_telling), luck_Q=np.array([1e-9])).backward()
     return {name: it.grad for name, it in leaves.items()}
 
 
@@ -67,6 +67,30 @@ def test_a_program_that_misses_only_a_refusal_still_teaches():
         -gradients(logs, numbers, found)["operator"][0, 1, OPTIONS["operator"].index("left of")]
         > 0.3
     )
+
+
+def test_a_lone_no_says_nothing_for_a_program_that_never_says_yes():
+    never, sometimes = (
+        program(*words, statement="claim") for words in (("red", "blue", {}), ("red", "cube", {}))
+    )
+    red, blue = ([thing(f"small {it} cube", 0, 0)] for it in ("red", "blue"))
+    objects, no_and_yes = objects_of(blue, blue, red, red), np.array([0, 1])
+
+    def answers(programs, row_R):
+        return outcomes(Machine(programs, objects, row_R).run())
+
+    def told(*rows):
+        programs = Programs.likeliest(*certain_of(never, sometimes))
+        truth_B, rng = np.array([0, 0, 1, 1]), np.random.default_rng(0)
+        return telling(programs, answers, truth_B, np.array(rows), no_and_yes, rng).tolist()
+
+    assert told([0, -1], [1, -1]) == told([0, 1], [0, 1]) == [False, True]
+    assert told([0, 2], [1, 3]) == [True, True]  # its own answers have ruled such programs out
+
+
+def test_a_program_that_is_not_telling_teaches_nothing():
+    logs, numbers, found = searched(TRUTH_B)
+    assert not any(it.any() for it in gradients(logs, numbers, found, is_telling=False).values())
 
 
 def test_draws_begin_with_the_likeliest_and_follow_the_chances():

@@ -282,7 +282,12 @@ def _with_another(set_X: Bits, related_XN: Bits) -> Bits:
 
 def _amid(members_XN: Flags, positions_XN2: Floats) -> Flags:
     """Nearer to the members' centre than they are. For two, that is the circle through them."""
+    offsets_XN2 = positions_XN2 - mean_of(members_XN, positions_XN2)
+    squares_XN1 = np.einsum("xnd,xnd->xn", offsets_XN2, offsets_XN2)[..., None]
+    return (squares_XN1 < mean_of(members_XN, squares_XN1))[..., 0]
+
+
+def mean_of(members_XN: Flags, values_XND: Floats) -> Floats:
+    """As (X, 1, D)."""
     shares_XN = members_XN / members_XN.sum(axis=1, keepdims=True).clip(min=1)
-    offsets_XN2 = positions_XN2 - np.einsum("xn,xnd->xd", shares_XN, positions_XN2)[:, None]
-    squares_XN = np.einsum("xnd,xnd->xn", offsets_XN2, offsets_XN2)
-    return squares_XN < (shares_XN * squares_XN).sum(axis=1, keepdims=True)
+    return np.einsum("xn,xnd->xd", shares_XN, values_XND)[:, None]

@@ -15,7 +15,7 @@ from smtvqa.core.settings import MOST_REPEATS, MOST_WIDTH, Settings, setting
 from smtvqa.datasets.scoring import answer_key
 from smtvqa.models.base import Model, Need
 from smtvqa.models.words.answering import Verdict, verdicts
-from smtvqa.models.words.loss import program_loss
+from smtvqa.models.words.loss import program_loss, telling
 from smtvqa.models.words.machine import Machine
 from smtvqa.models.words.narration import KINDS, Narrator
 from smtvqa.models.words.objects import Objects
@@ -124,11 +124,13 @@ class SMTWords(Model):
         is_refusal_B = np.isin(truth_B, self._column_O[REFUSED[:2]])
         search = Search(logs, number_QL, rows_QS, is_refusal_B, is_right, rng)
         found = search.run(self.settings.programs, self.settings.search)
-        luck_B = np.where(np.isin(truth_B, self._column_O[:2]), _LUCK_IN_TESTS, _LUCK)
+        yes_or_no = self._column_O[:2]
+        luck_B = np.where(np.isin(truth_B, yes_or_no), _LUCK_IN_TESTS, _LUCK)
         luck_Q = _UNEXPLAINED * np.exp(np.bincount(question_B, np.log(luck_B))) + 1e-30
         # An answer that the run cannot give teaches nothing.
         luck_Q[question_B[truth_B < 0]] = np.inf
-        loss = program_loss(reading, logs, found, luck_Q)
+        is_telling_R = telling(found.programs, columns, truth_B, rows_QS, yes_or_no, rng)
+        loss = program_loss(reading, logs, found, is_telling_R, luck_Q)
         return Output(logits_BA, losses={"program": loss})
 
     def _answer(self, batch: Batch, objects: Objects) -> Output:

@@ -6,8 +6,8 @@ Outcomes are numbered: FIXED_OUTCOMES, then the scene's labels, then the counts 
 
 import numpy as np
 
-from smtvqa.core.schema import NOT_UNDERSTOOD, NOTHING_FITS, SEVERAL_FIT, Flags, Floats, Ints
-from smtvqa.models.words.machine import Machine
+from smtvqa.core.schema import NOT_UNDERSTOOD, NOTHING_FITS, SEVERAL_FIT, Flags, Ints
+from smtvqa.models.words.machine import Machine, mean_of
 from smtvqa.models.words.objects import Bits, size, unpacked
 from smtvqa.models.words.program import STATEMENTS
 from smtvqa.world.layout import MIDDLE
@@ -135,7 +135,7 @@ def _directions(name: str, machine: Machine, rows: Ints) -> Flags:
         machine.objects.positions_BN2[machine.picture_R[rows]],
     )
     if name.endswith(("of", "behind")):
-        positions_XN2 = positions_XN2 - _centre(
+        positions_XN2 = positions_XN2 - mean_of(
             unpacked(machine.second_R[rows], count), positions_XN2
         )
     x_XN, y_XN = np.moveaxis(positions_XN2, -1, 0)
@@ -144,8 +144,3 @@ def _directions(name: str, machine: Machine, rows: Ints) -> Flags:
     direction_XN = asked[np.argmax([scores[it] for it in asked], axis=0)]
     lies_XND = direction_XN[..., None] == np.arange(len(DIRECTIONS))
     return (lies_XND & unpacked(machine.set_R[rows], count)[..., None]).any(axis=1)
-
-
-def _centre(members_XN: Flags, positions_XN2: Floats) -> Floats:
-    shares_XN = members_XN / members_XN.sum(axis=1, keepdims=True).clip(min=1)
-    return np.einsum("xn,xnd->xd", shares_XN, positions_XN2)[:, None]

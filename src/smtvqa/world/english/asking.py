@@ -32,6 +32,7 @@ _PAIRS_A_BATCH, _MOST_PICTURES_A_BATCH = 1 << 16, 256
 _TRIES_A_REPEAT = 16
 _TRIES_A_KIND, _PICTURES_A_REFUSAL = 40, 12
 _MOST_FAILED_KINDS, _MOST_FAILED_REFUSALS = 50_000, 100  # in a row
+_DRAWS_A_REWEIGHING, _PATIENCE = 500, 100
 
 
 class Asked(NamedTuple):
@@ -117,6 +118,8 @@ class _Asker:
         self.excess_of_yes: Counter[Hashable] = Counter()
         self.counts: Counter[Hashable] = Counter()
         self.turn = 0
+        self.drawn: Counter[Kind] = Counter()
+        self.wanted: Counter[Kind] = Counter()  # the draws with a composition of `only`
 
     def questions(self, pictures: Sequence[Picture], pictures_each: int) -> Iterator[Asked]:
         while True:
@@ -152,7 +155,7 @@ class _Asker:
     def _ask(self, pictures: Sequence[Picture]) -> tuple[Question, Asked]:
         refusal = self.rng.choices(self.outcomes, cum_weights=self.outcome_weights)[0]
         for failures in range(_MOST_FAILED_KINDS):
-            kind = self.rng.choices(KINDS, cum_weights=self.weights)[0]
+            kind = self._kind()
             # A few small pictures may allow no such refusal.
             refusal = refusal if failures < _MOST_FAILED_REFUSALS else ""
             is_hard = refusal or self.only or failures > _MOST_FAILED_REFUSALS
@@ -165,6 +168,19 @@ class _Asker:
         wanted = f" with {first_few(sorted(self.only))}" if self.only else ""
         raise InputError(f"these scenes allow no question{wanted}")
 
+    def _kind(self) -> Kind:
+        """With `only`, most kinds never have what is wanted, and are drawn less as that shows."""
+        if self.only and self.turn % _DRAWS_A_REWEIGHING < 2:
+            self.weights = list(
+                accumulate(
+                    it.weight * min(1, _PATIENCE * (1 + self.wanted[it]) / (1 + self.drawn[it]))
+                    for it in KINDS
+                )
+            )
+        kind = self.rng.choices(KINDS, cum_weights=self.weights)[0]
+        self.drawn[kind] += 1
+        return kind
+
     def _asked(
         self, kind: Kind, pictures: Sequence[Picture], place: int, refusal: str
     ) -> tuple[Question, Asked]:
@@ -175,6 +191,7 @@ class _Asker:
         operators = question.operators(compositions)
         if self.hold_out & compositions or (self.only and not self.only & compositions):
             raise IllPosed
+        self.wanted[kind] += 1
         if refusal in (NOTHING_FITS, SEVERAL_FIT):
             place = self._unfit_place(question, pictures, refusal)
         elif isinstance(answer, bool) and not refusal:
