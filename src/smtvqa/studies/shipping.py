@@ -21,15 +21,16 @@ from smtvqa.world.programs import IllPosed, SceneIndex, run
 
 FIRST_REAL_IMAGE = 60  # CLOSURE's published training questions are about the ones before it
 RENDERED_SCENES, DETECTOR_STEPS = 16_000, 12_000
-ASKED_SCENES, ANSWER_STEPS = 30_000, 10_000
+ASKED_SCENES, ANSWER_STEPS = 30_000, 14_000
 REPEATED_QUESTIONS, SCENES_TRIED = 60_000, 150
 ANSWER_SETTINGS = {
     "decline": True,
     "width": 96,
+    "least_agreement": 0.85,
     "generated_questions": 2_400_000,
     "generated_share": 0.8,
-    "curriculum": [[0.034, 0.3], [0.085, 0.6], [0.17, 0.9]],
-    "hold": 0.51,
+    "curriculum": [[0.025, 0.3], [0.06, 0.6], [0.12, 0.9]],
+    "hold": 0.5,
     "choose_after": 1.0,  # validation has only CLEVR's templates, which are learned first
 }
 _RUN_FILES = (ABOUT, CHECKPOINTS["best"], "tokenizer.json", "vocabulary.json")
@@ -71,7 +72,7 @@ def rebuild(
 
 
 def _ask_of_more_scenes(asked: Path, out: Path) -> None:
-    """A lone "no" would teach any program that selects nothing, so each gets several answers."""
+    """A lone yes or no teaches little, so each question gets several answers."""
     name = Path("questions", "CLEVR_train_questions.json")
     scenes = read_scenes(asked / "scenes" / "CLEVR_train_scenes.json").scenes
     indexes = {image: SceneIndex(it) for image, it in scenes.items()}

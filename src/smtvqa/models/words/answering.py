@@ -22,6 +22,8 @@ from smtvqa.models.words.statements import (
 )
 
 RIVALS = 12  # programs that are run beside the likeliest, each with one other choice
+# People mostly speak of things that are there, so a reading by which "the" fails counts for less.
+FALSE_PREMISE = 0.1
 _UNDECIDED = FIXED_OUTCOMES.index(UNDECIDED)
 # These take for granted that their first set has members, or their second.
 _ABOUT_SOMETHING = ("uniform", "varied", "all", "most", "alike", "unlike")
@@ -51,6 +53,9 @@ def verdicts(
     programs, weights_BK = _with_rivals({**logs, "statement": statement_B1X}, number_BL)
     machine = Machine(programs, objects, programs.question_R).run()
     outcome_BK = outcomes(machine).reshape(weights_BK.shape)
+    is_broken_BK = (machine.broken_at_R >= 0).reshape(weights_BK.shape)
+    weights_BK = weights_BK * np.where(is_broken_BK | (outcome_BK == _UNDECIDED), FALSE_PREMISE, 1)
+    weights_BK /= weights_BK.sum(axis=1, keepdims=True)
 
     agreement_BK = np.einsum("bjk,bk->bj", outcome_BK[..., None] == outcome_BK[:, None], weights_BK)
     chosen_B = agreement_BK.argmax(axis=1) + np.arange(len(weights_BK)) * weights_BK.shape[1]

@@ -45,8 +45,8 @@ _IDLE_STEP = 0.1  # the chance that a description may have a step that changes n
 DIRECTIONS = {"left of": 20, "right of": 20, "in front of": 20, "behind": 24}
 _RELATIONS = urn(
     DIRECTIONS
-    | {"near": 14, "touching": 4, "hidden by": 9, "hiding": 5, "above": 3, "below": 3}
-    | {"larger than": 6, "smaller than": 6, "on": 1, "under": 1, "other than": 3}
+    | {"near": 14, "touching": 4, "hidden by": 9, "hiding": 5, "above": 5, "below": 5}
+    | {"larger than": 6, "smaller than": 6, "on": 3, "under": 2, "other than": 3}
 )
 _ORDERS = urn(
     {"leftmost": 14, "rightmost": 14, "frontmost": 15, "backmost": 15, "most central": 7}

@@ -41,6 +41,7 @@ KINDS = [
     Kind("shared_attribute", labels.shared_attribute, 3.5),
     Kind("shared_attribute", labels.common_attribute, 0.4),
     Kind("identify", labels.identify, 3.5),
+    Kind("identify", labels.neighbour, 1.2),
     Kind("commonest", labels.commonest, 2.4),
     Kind("rarest", labels.rarest, 1.5),
     Kind("choose_label", labels.choose_label, 2.2),

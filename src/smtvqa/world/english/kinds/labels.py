@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Mapping
 
 from smtvqa.core.schema import ABSENT
-from smtvqa.world.english.drawing import Drawer
+from smtvqa.world.english.drawing import DIRECTIONS, Drawer
 from smtvqa.world.english.kinds.parts import (
     Question,
     split,
@@ -20,10 +20,14 @@ from smtvqa.world.english.meanings import (
     Not,
     Ranked,
     Reference,
+    Related,
     Same,
     Things,
 )
 from smtvqa.world.english.picture import Picture, each
+
+_OF_NEIGHBOURS = [*DIRECTIONS, "above", "below", "touching", "hidden by", "hiding"]
+_OF_NEIGHBOURS += ["on", "under"] * 3  # few pairs of objects have these
 
 
 def _attribute_of(draw: Drawer, phrase: str, name: str, subject: Reference) -> Question:
@@ -102,6 +106,14 @@ def identify(draw: Drawer) -> Question:
     if draw.noun not in draw.values:
         raise IllPosed
     return _attribute_of(draw, "identify", draw.noun, draw.one(2, [draw.noun], plain=0.35))
+
+
+def neighbour(draw: Drawer) -> Question:
+    """As in "What is on the cube?" and "What is the cube behind?", where one word says it all."""
+    if draw.noun not in draw.values:
+        raise IllPosed
+    subject = Reference(Things([Related(draw.choice(_OF_NEIGHBOURS), draw.one(0, plain=1))]))
+    return _attribute_of(draw, "identify", draw.noun, subject)
 
 
 def _extreme(counts: Mapping[str, int], is_most: bool) -> str:
