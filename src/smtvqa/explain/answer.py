@@ -30,6 +30,8 @@ class Answer:
     read_as: dict[str, str] = field(default_factory=dict)  # the known words for new ones
     ignored: list[str] = field(default_factory=list)  # harmless new words, which were left out
     doubt: str | None = None  # why it declined, or would have if it did not guess
+    # Only from `photos`: for each noun, the chance of each box that it found.
+    sightings: dict[str, list[float]] = field(default_factory=dict)
 
 
 class Word(NamedTuple):

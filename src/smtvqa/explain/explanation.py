@@ -1,6 +1,6 @@
 """An answer with all that can be shown of it. Every number in it comes from the model."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from os import PathLike
 from pathlib import Path
 
@@ -25,6 +25,9 @@ class Explanation(Answer):
     waiting: list[list[float]] = field(default_factory=list)  # on the stack after each step
     ending: Ending | None = None
     picture: Image.Image | None = None
+
+    def plain(self) -> Answer:
+        return Answer(**{it.name: getattr(self, it.name) for it in fields(Answer)})
 
     @public
     def save(self, path: str | PathLike[str]) -> None:

@@ -9,7 +9,7 @@ from smtvqa.models import sets
 
 IN_A_SET, NOTABLE_WEIGHT = 0.5, 0.1
 NOTABLE_CHANCE = 0.0005  # of an answer. Less would show as 0.0%
-_MOST_NAMED = 2
+_MOST_NAMED, _MOST_SIGHTINGS = 2, 8
 MOVES = {name: description for name, description in sets.MOVES.items() if description}
 INPUTS = {
     "scene": "The model saw the true scene, not pixels.",
@@ -83,13 +83,16 @@ def _remarks_on_guess(it: Answer, ending: Ending) -> list[str]:
 
 def notes_on(it: Answer) -> list[str]:
     notes = [f"It reads {new!r} as {known!r}." for new, known in it.read_as.items()]
+    for noun, chances in it.sightings.items():
+        boxes = first_few([f"{p:.0%}" for p in chances], shown=_MOST_SIGHTINGS)
+        notes.append(f"The chances of its boxes for {noun!r}: {boxes}.")
     if it.ignored:
         notes.append(f"It leaves out {first_few([repr(words) for words in it.ignored])}.")
     if it.unknown_words and it.answer is not None:
         words = first_few([repr(word) for word in dict.fromkeys(it.unknown_words)])
         notes.append(f"It was not trained on {words}, so the answer may take no account of that.")
-    elif it.doubt and it.objects and it.answer is not None:
+    elif it.doubt and (it.objects or it.sightings) and it.answer is not None:
         notes.append(f"This is a guess. {it.doubt}")
-    if not it.objects and it.answer is not None:
+    if not (it.objects or it.sightings) and it.answer is not None:
         notes.append("It finds no object in the picture.")
     return notes

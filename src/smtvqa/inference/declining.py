@@ -15,7 +15,7 @@ from smtvqa.inference.doubts import REFUSALS
 from smtvqa.inference.explaining import as_typed
 from smtvqa.runs.rewording import Reworded
 from smtvqa.text.spelling import is_english
-from smtvqa.vision.extractor import SCENE
+from smtvqa.vision.extractor import CLEVR, PHOTOS, SCENE
 from smtvqa.world.english.wording import noun_attribute
 
 _ARTICLE = re.compile(r"^(the|an?|any|that|this) ", re.IGNORECASE)
@@ -46,9 +46,12 @@ def reasons_to_decline(
     # An empty true scene is known to be empty. An empty result may be a picture of anything.
     sees_nothing = (data.region_counts == 0) & (data.provenance.extractor != SCENE)
     with_hint, advice = cache(lambda it: _with_hint(it, vocabulary)), _words_to_try(vocabulary)
+    nothing = "It finds no object that it knows in the picture."
+    if data.provenance.extractor.startswith(f"{CLEVR}#"):
+        nothing += f" For a photograph, use --run {PHOTOS}."
     reasons = []
     for row, values in enumerate(data.unknown_values(vocabulary.attributes)):
-        own = ["It finds no object that it knows in the picture."] if sees_nothing[row] else []
+        own = [nothing] if sees_nothing[row] else []
         if values:
             own.append(f"The scene has what it never learned: {first_few(values)}.")
         if row in reworded.changed and (unknown := reworded.changed[row].unknown):

@@ -118,13 +118,9 @@ def score_run(
     given = answers.answer
     scores = scores_on(source, name, data.questions, data.rule, given)
     scored = data.questions.take(data.rule.scored(data.questions))
-    vocabulary = predictor.run.vocabulary
-    allowed = (
-        vocabulary.answers_about(data) if predictor.model.counts_freely else vocabulary.answers
-    )
     evaluation = Evaluation(
         **vars(scores),
-        coverage=data.rule.soft_targets(scored, allowed).ceiling,
+        coverage=data.rule.soft_targets(scored, predictor.possible_answers(data)).ceiling,
         with_unknown_words=100 * sum(map(bool, answers.unknown_words)) / len(data),
         **_both_ways(data, answers, source.benchmark.is_suite),
         on_trained_pictures=seen,

@@ -86,7 +86,7 @@ def explanation_of(
         narrative = output.narratives[0]
         step_tokens = [it.tokens for it in narrative.passages]
         waiting = [it.waiting for it in narrative.passages]
-        ending = _ending_of_program(narrative, answer.answer)
+        ending = ending_of_program(narrative, answer.answer)
     elif output:
         if output.phrases_BLW is not None:
             step_tokens = [it.nonzero()[:, 0].tolist() for it in output.phrases_BLW[0, :steps]]
@@ -129,7 +129,7 @@ def _likeliest(run: Run, output: Output) -> dict[str, float]:
     return {answer: chance for answer, chance in likeliest.items() if answer not in REFUSALS}
 
 
-def _ending_of_program(narrative: Narrative, answer: str | None) -> Ending:
+def ending_of_program(narrative: Narrative, answer: str | None) -> Ending:
     verdict = "holds" if narrative.answers == ("yes",) else "fails"
     return Ending(
         verdict if narrative.kind == "test" else narrative.kind,

@@ -2,8 +2,9 @@
 
 import hashlib
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
 from os import PathLike, fspath
 from pathlib import Path
 from typing import Any, TypeAlias, overload
@@ -28,7 +29,9 @@ from smtvqa.inference.declining import reasons_to_decline
 from smtvqa.inference.doubts import doubts_in
 from smtvqa.inference.explaining import explanation_of, seen_objects, steps_of
 from smtvqa.inference.forward import BATCH_SIZE, Inspect, likeliest_answers
+from smtvqa.inference.photos.answerer import PhotoAnswerer
 from smtvqa.models import Model
+from smtvqa.models.words.model import SMTWords
 from smtvqa.runs.checkpoints import load_model
 from smtvqa.runs.compatibility import source_for
 from smtvqa.runs.encoder import Encoder
@@ -39,6 +42,9 @@ from smtvqa.text.neighbours import named_by_user
 from smtvqa.text.parser import parser_identity
 from smtvqa.vision.extractor import SCENE, SHIPPED_RUN, graph_regions, scene_regions
 from smtvqa.vision.images import Picture, load_image
+from smtvqa.vision.open_vocabulary.extractor import PhotoExtractor
+from smtvqa.vision.open_vocabulary.grounder import COLORS, MATERIALS, Grounder
+from smtvqa.vision.open_vocabulary.nouns import NOUNS
 
 Subject = Picture | Scene | Mapping[str, Any]
 
@@ -60,6 +66,14 @@ class Answers:
     def none(cls, reason: str) -> "Answers":
         """For one question that could not be put to the run."""
         return cls([None], [0.0], [reason], [[]], [{}], [[]], [reason], [None])
+
+    @classmethod
+    def of(cls, guessed: Iterable[tuple[Answer, str | None]]) -> "Answers":
+        columns: dict[str, list[Any]] = {it.name: [] for it in fields(cls)}
+        for answer, guess in guessed:
+            for name, column in columns.items():
+                column.append(guess if name == "guess" else getattr(answer, name))
+        return cls(**columns)
 
     def record(self, row: int) -> dict[str, Any]:
         return {name: column[row] for name, column in vars(self).items() if name != "guess"}
@@ -85,12 +99,25 @@ class Predictor:
     def declines_in_bulk(self) -> bool:
         return self.run.config.training.decline and not self.guess
 
+    def possible_answers(self, data: Split) -> list[str]:
+        vocabulary = self.run.vocabulary
+        if self.run.is_photos:
+            return [*vocabulary.answers_about(data), *NOUNS, *COLORS, *MATERIALS]
+        return vocabulary.answers_about(data) if self.model.counts_freely else vocabulary.answers
+
     @property
     def model(self) -> Model:
         """Loaded on first use, so that a comparison of many runs holds one at a time."""
         if self._model is None:
             self._model = load_model(self.run, self.checkpoint).to(best_device())
         return self._model
+
+    @cached_property
+    def _photos(self) -> PhotoAnswerer:
+        model, extractor, vocabulary = self.model, self.encoder.extractor, self.run.vocabulary
+        assert isinstance(model, SMTWords) and isinstance(extractor, PhotoExtractor)
+        reader, grounder = model.eval().reader, Grounder(extractor)
+        return PhotoAnswerer(reader, vocabulary.tokenizer, model.attributes, grounder)
 
     @overload
     def ask(self, image: Subject, question: str) -> Answer: ...  # type: ignore[overload-overlap]
@@ -107,7 +134,10 @@ class Predictor:
         if not (questions := [question] if isinstance(question, str) else question):
             return []
         asked, regions = self._asked(image, questions)
-        answers = self._with_steps(self.encoder.read(asked), regions, not self.guess)
+        if self.run.is_photos:
+            answers = [it.plain() for it, _ in self._about_photos(asked, not self.guess)]
+        else:
+            answers = self._with_steps(self.encoder.read(asked), regions, not self.guess)
         return answers[0] if isinstance(question, str) else answers
 
     @public
@@ -142,6 +172,8 @@ class Predictor:
         is_shared: bool = False,
     ) -> Answers:
         """`inspect` and `is_shared` are `likeliest_answers`'s."""
+        if self.run.is_photos:
+            return Answers.of(self._about_photos(data, self.declines_in_bulk))
         reworded = self.encoder.read(data)
         return self._answers(reworded, self.declines_in_bulk, inspect, batch_size, is_shared)
 
@@ -149,6 +181,8 @@ class Predictor:
         self, asked: Split, regions: Regions, picture: Image.Image | None, declines: bool
     ) -> Explanation:
         """`asked` has one question, about those regions."""
+        if self.run.is_photos:
+            return replace(next(self._about_photos(asked, declines))[0], picture=picture)
         outputs: list[Output] = []
         reworded = self.encoder.read(asked)
         (answer,) = self._with_steps(reworded, regions, declines, outputs.append)
@@ -167,12 +201,15 @@ class Predictor:
     def answer_split(self, data: Split, batch_size: int = BATCH_SIZE) -> Answers:
         """For a command: with progress and warnings, and on all of torchrun's processes."""
         with Progress("answering", len(data)) as progress:
-            answers = self.answers(
-                data,
-                lambda rows, *_: progress.advance(len(rows) * distributed.world_size()),
-                batch_size,
-                is_shared=True,
-            )
+            if self.run.is_photos:
+                answers = Answers.of(self._about_photos(data, self.declines_in_bulk, progress))
+            else:
+                answers = self.answers(
+                    data,
+                    lambda rows, *_: progress.advance(len(rows) * distributed.world_size()),
+                    batch_size,
+                    is_shared=True,
+                )
         if read_as := {new: known for it in answers.read_as for new, known in it.items()}:
             say(f"reading {first_few([f'{it!r} as {read_as[it]!r}' for it in sorted(read_as)])}")
         if ignored := Counter(words for own in answers.ignored for words in own):
@@ -184,6 +221,16 @@ class Predictor:
                 f"questions have words that {self.run.name} was not trained on: {commonest}"
             )
         return answers
+
+    def _about_photos(
+        self, data: Split, declines: bool, progress: Progress | None = None
+    ) -> Iterator[tuple[Explanation, str | None]]:
+        self.encoder.require_extractor(data.provenance.extractor, data.provenance.source)
+        for row, question in enumerate(data.column("question")):
+            regions = data.regions.of_picture(data.image_rows[row])
+            yield self._photos.explain(regions, question, declines)
+            if progress:
+                progress.advance(1)
 
     def _answers(
         self,
@@ -298,6 +345,7 @@ def load(
 ) -> Predictor:
     """A run's folder. By default, or as "clevr", the model that ships in the package.
 
+    "photos" answers about photographs with any nouns, and downloads its network once.
     `model` and `features` are the class and the extractor of your own that it was trained with.
     """
     opened = Run.open(SHIPPED_RUN, model) if run is None else Run.named(run, model)
@@ -327,7 +375,7 @@ def predictor_of(
 
 def short_names(predictors: Iterable[Predictor]) -> dict[str, Predictor]:
     """By as few parts of their paths as tell them apart, for pages that others may see."""
-    by_path = {it.run.folder.resolve(): it for it in predictors}
+    by_path = {it.run.place.resolve(): it for it in predictors}
     if not by_path:
         raise InputError("name at least one run")
     parts = 1

@@ -116,7 +116,7 @@ def _about_run(
     facts["With unknown words"] = f"{result.with_unknown_words:.1f}%"
     return about | {
         "mistakes": mistakes_in(scored_run),
-        "learned": learned_by(scored_run),
+        "learned": None if run.is_photos else learned_by(scored_run),
         "result": result,
     }
 

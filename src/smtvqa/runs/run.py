@@ -4,7 +4,7 @@ import importlib.metadata
 import json
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property, partial
 from os import PathLike
 from pathlib import Path
@@ -23,7 +23,8 @@ from smtvqa.data.vocabulary import VOCABULARY_FILES, Vocabulary
 from smtvqa.models import Model
 from smtvqa.runs.config import RunConfig
 from smtvqa.runs.migrations import RUN_FORMAT, migrated_about, migrated_vocabulary
-from smtvqa.vision.extractor import CLEVR, DETECTOR_FILE, SHIPPED_RUN
+from smtvqa.vision.extractor import CLEVR, DETECTOR_FILE, PHOTOS, SHIPPED_RUN
+from smtvqa.vision.open_vocabulary.extractor import PhotoExtractor
 
 ABOUT, METRICS, LOCK = "run.json", "metrics.jsonl", ".lock"
 CHECKPOINTS = {"best": "model.safetensors", "last": "last.safetensors"}
@@ -97,16 +98,33 @@ class Run:
 
     @classmethod
     def named(cls, name: str | PathLike[str], model: type[Model] | None = None) -> Self:
-        """A folder, or the word `clevr` for the run that ships in the package."""
-        if Path(name) == Path(CLEVR):
-            if not Path(CLEVR, ABOUT).is_file():
-                return cls.open(SHIPPED_RUN, model)
-            say(f"using the run in the folder ./{CLEVR}, not the shipped model of that name")
+        """A folder, or the word `clevr` or `photos` for a run that ships in the package."""
+        if (word := str(Path(name))) in (CLEVR, PHOTOS):
+            if not Path(word, ABOUT).is_file():
+                run = cls.open(SHIPPED_RUN, model)
+                return run if word == CLEVR else replace(run, extractor=PhotoExtractor().identity)
+            say(f"using the run in the folder ./{word}, not the shipped model of that name")
         return cls.open(name, model)
+
+    @classmethod
+    def to_fine_tune(cls, name: str | PathLike[str], model: type[Model] | None = None) -> Self:
+        if (run := cls.named(name, model)).is_photos:
+            raise InputError(f"{run.name} cannot be fine-tuned. Train on your data without --from.")
+        return run
+
+    @property
+    def is_photos(self) -> bool:
+        """It has the reader of `clevr`, and takes its names from an open-vocabulary detector."""
+        return self.folder == SHIPPED_RUN and self.extractor.startswith(PHOTOS)
+
+    @property
+    def place(self) -> Path:
+        """What tells it from other runs."""
+        return self.folder.with_name(PHOTOS) if self.is_photos else self.folder
 
     @property
     def name(self) -> str:
-        return f"the model {CLEVR}" if self.folder == SHIPPED_RUN else str(self.folder)
+        return f"the model {self.place.name}" if self.folder == SHIPPED_RUN else str(self.folder)
 
     def metrics(self) -> list[dict[str, float]] | None:
         """A row for each validation. None for a run that was stripped for shipping."""

@@ -96,7 +96,7 @@ def train(
         stored = Run.open(out, model) if resume else None
         if stored is None:
             require_unused(out, "Choose another folder, or continue its run with --resume.")
-        parent = Run.named(from_run, model) if from_run else None
+        parent = Run.to_fine_tune(from_run, model) if from_run else None
         if earlier := stored or parent:
             require_weights_for_its_size(earlier, "last" if stored else "best")
         goes_by_data = preset is None and model is None and not earlier

@@ -11,8 +11,17 @@ from smtvqa.core.errors import InputError
 from smtvqa.core.hub import HF_PREFIX
 from smtvqa.core.trust import require_trusted, trust
 from smtvqa.vision.detector.model import GLANCE, DetectorExtractor
-from smtvqa.vision.extractor import CLEVR, DETECTOR_FILE, OWN_PREFIX, SHIPPED_RUN, Extractor, digest
+from smtvqa.vision.extractor import (
+    CLEVR,
+    DETECTOR_FILE,
+    OWN_PREFIX,
+    PHOTOS,
+    SHIPPED_RUN,
+    Extractor,
+    digest,
+)
 from smtvqa.vision.images import load_image, resized
+from smtvqa.vision.open_vocabulary.extractor import PhotoExtractor
 from smtvqa.vision.own import OwnExtractor
 from smtvqa.vision.pretrained import Options, PretrainedExtractor
 
@@ -66,7 +75,9 @@ def stored_extractor(identity: str, folder: Path) -> Extractor:
             "use data that smtvqa.prepare(..., features=, out=) wrote with it."
         )
     extractor: Extractor
-    if name.startswith(HF_PREFIX):
+    if name == PHOTOS:
+        extractor = PhotoExtractor()
+    elif name.startswith(HF_PREFIX):
         options = Options.parse(name)
         require_trusted(Path(options.model), folder)
         finder = DetectorExtractor(folder / DETECTOR_FILE) if options.boxes else None

@@ -33,6 +33,7 @@ if TYPE_CHECKING:
 
 
 SCENE, CLEVR, FILE_PREFIX, OWN_PREFIX = "scene", "clevr", "file:", "own:"
+PHOTOS = "photos"
 DETECTOR_FILE = "detector.safetensors"  # in a run or in prepared data, so that it travels along
 SHIPPED_RUN = Path(__file__).parents[1] / "shipped" / CLEVR
 DIGEST_LETTERS = 12

@@ -30,6 +30,11 @@ _ABOUT_ANY_SCENE = (
     "How many things are either cylinders or small metal objects?",
     "Are there more spheres than large things?",
 )
+_ABOUT_ANY_PHOTOGRAPH = (
+    "What is in the picture?",
+    "How many people are there?",
+    "What color is the largest thing?",
+)
 Updates = dict[gr.components.Component, Any]
 
 
@@ -53,7 +58,9 @@ class Subject:
 
     def suggestions(self, runs: Iterable[Run]) -> list[str]:
         """Only those whose words every run knows."""
-        known = set.intersection(*(set(run.vocabulary.roles) for run in runs))
+        if not (closed := [it for it in runs if not it.is_photos]):
+            return list(_ABOUT_ANY_SCENE if self.scene else _ABOUT_ANY_PHOTOGRAPH)
+        known = set.intersection(*(set(run.vocabulary.roles) for run in closed))
         questions = [*self.true_answers, *_ABOUT_ANY_SCENE]
         askable = [it for it in questions if known >= set(re.findall(r"\w+", it.lower()))]
         return askable[:SUGGESTIONS]

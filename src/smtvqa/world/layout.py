@@ -17,6 +17,8 @@ MIDDLE = 0.3  # from the centre, along both axes
 CONTACT = 0.015  # the widest gap between boxes that touch, as a share of the picture
 HIDDEN_SHARE = 0.12  # of its box
 _LOG_AREA_A_RANK = 0.4
+_PHOTO_CONTACT, _PHOTO_NEAR = 0.03, 0.1  # gaps between boxes, as shares of the picture
+_INSIDE, _TOUCHED, _LOW = 0.7, 0.05, 0.8  # as shares of a box
 _ROUNDING = 1e-3  # boxes are stored as float16, which must not part two that are level
 
 # For "the cubes left of the ball".
@@ -148,6 +150,53 @@ class Layout:
             for value in values
         ]
         return self.labels_BNV @ self.labels_BNV.new_tensor(worth_V)
+
+
+class PhotoLayout(Layout):
+    """In a photograph, things rest on, lie in and are held by others, and their boxes overlap.
+
+    Positions are the boxes' centres, and depth goes by their lower edges.
+    """
+
+    @cached_property
+    def relations_BRNN(self) -> Tensor:
+        left, top, right, bottom = self.boxes_BN4.unbind(-1)
+        across, down = _overlap(left, right), _overlap(top, bottom)
+        width, height = right - left, bottom - top
+        within = across.clamp(min=0) * down.clamp(min=0) / self._areas_BN[:, None]
+        is_inside = (_excess(self._areas_BN) < 0) & (within > _INSIDE)
+        is_in_line = across > 0.5 * torch.minimum(width[:, None], width[..., None])
+        # How far down i the lower edge of j lies. A table's top may fill most of its box.
+        depth = (bottom[:, None] - top[..., None]) / height[..., None].clamp(min=1e-6)
+        is_higher = _excess(top + bottom) < 0
+        is_on = is_in_line & (down > -_PHOTO_CONTACT) & (depth < 1)
+        is_on &= is_higher | is_inside
+        own = {
+            "in front of": _excess(bottom) > 0,
+            "behind": _excess(bottom) < 0,
+            "on": is_on,
+            "under": is_on.mT | is_in_line & ~is_higher & (depth > _LOW),
+            "near": torch.minimum(across, down) > -_PHOTO_NEAR,
+            "touching": torch.maximum(within, within.mT) > _TOUCHED,
+            "inside": is_inside,
+            "holding": is_inside.mT,
+        }
+        relations_BRNN = super().relations_BRNN
+        for name, it in own.items():
+            relations_BRNN[:, RELATIONS.index(name)] = it & self._pairs_BNN
+        return relations_BRNN
+
+    @cached_property
+    def scores_BON(self) -> Tensor:
+        scores_BON, bottom = super().scores_BON, self.boxes_BN4[..., 3]
+        scores_BON[:, ORDERS.index("frontmost")] = bottom
+        scores_BON[:, ORDERS.index("backmost")] = -bottom
+        return scores_BON
+
+    @cached_property
+    def _sizes_BN(self) -> Tensor:
+        """Its size labels only compare things of one kind."""
+        return self._areas_BN.log() / (2 * _LOG_AREA_A_RANK)
 
 
 def _excess(values_BN: Tensor) -> Tensor:

@@ -128,11 +128,11 @@ def test_either_spelling_of_an_answer_teaches_the_same(vocabulary, train_split):
     sizes, yes = vocabulary.sizes, vocabulary.answers.index("yes")
     sizes = replace(sizes, answers=sizes.answers + 1, answer_texts=(*sizes.answer_texts, "Yes"))
     model = SMTWords(SMTWords.settings_type(), sizes)
-    batch = EncodedSplit(train_split, vocabulary, model.cutter).batch(np.arange(4))
+    batch = EncodedSplit(train_split, vocabulary, model.cutter).batch(np.arange(64))
 
     def loss(answer):
         torch.manual_seed(0)
-        return model(replace(batch, answers_B=torch.full((4,), answer))).losses["program"].item()
+        return model(replace(batch, answers_B=torch.full((64,), answer))).losses["program"].item()
 
     assert loss(yes) == loss(sizes.answers - 1) > 0
 

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from smtvqa.core.batch import Batch, Doubt, Output, Sizes
 from smtvqa.core.errors import InputError
@@ -20,8 +19,8 @@ from smtvqa.models.words.machine import Machine
 from smtvqa.models.words.narration import KINDS, Narrator
 from smtvqa.models.words.objects import Objects
 from smtvqa.models.words.program import Programs
-from smtvqa.models.words.reader import Reader, Reading
-from smtvqa.models.words.search import Logs, Search
+from smtvqa.models.words.reader import Reader
+from smtvqa.models.words.search import Search
 from smtvqa.models.words.statements import FIXED_OUTCOMES, REFUSED, outcomes_with_refusals
 from smtvqa.models.words.stretches import Sentences
 from smtvqa.world.layout import Layout
@@ -103,7 +102,7 @@ class SMTWords(Model):
         rng = np.random.default_rng(int(torch.randint(2**31, ())))
         question_B, rows_QS = _questions(batch, rng.choice(_MOST_ROWS))
         reading = self.reader(batch.tokens_BW[rows_QS[:, 0]], batch.phrases_BLW[rows_QS[:, 0]])
-        logs, number_QL = _as_arrays(reading)
+        logs, number_QL = reading.as_arrays()
 
         def columns(programs: Programs, row_R: Ints) -> Ints:
             return self._column_O[outcomes_with_refusals(Machine(programs, objects, row_R).run())]
@@ -135,7 +134,7 @@ class SMTWords(Model):
 
     def _answer(self, batch: Batch, objects: Objects) -> Output:
         reading = self.reader(batch.tokens_BW, batch.phrases_BLW)
-        programs, found = verdicts(*_as_arrays(reading), objects, self.settings.least_agreement)
+        programs, found = verdicts(*reading.as_arrays(), objects, self.settings.least_agreement)
         sentences = Sentences(batch, reading.place_BL.cpu().numpy(), self._token_texts)
         narrator = Narrator(programs, found, objects, self.attributes, sentences)
         chances_BA = np.zeros((len(found), self.answers + objects.count + 1), np.float32)
@@ -184,10 +183,3 @@ def _questions(batch: Batch, most_rows: int) -> tuple[Ints, Ints]:
     rows_QS = np.full((len(sizes_Q), sizes_Q.max()), -1)
     rows_QS[np.arange(sizes_Q.max()) < sizes_Q[:, None]] = question_B.argsort(kind="stable")
     return question_B, rows_QS
-
-
-def _as_arrays(reading: Reading) -> tuple[Logs, Ints]:
-    def array(it: Tensor) -> Any:
-        return it.detach().cpu().numpy()
-
-    return {name: array(it) for name, it in reading.logs.items()}, array(reading.number_BL)

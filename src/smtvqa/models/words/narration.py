@@ -16,7 +16,7 @@ from smtvqa.models.words.machine import Machine
 from smtvqa.models.words.objects import Bits, Objects, packed, unpacked
 from smtvqa.models.words.program import OF_TWO_SETS, Programs, question_options, word_options
 from smtvqa.models.words.statements import FIXED_OUTCOMES, UNDECIDED, offered_labels, outcomes
-from smtvqa.models.words.stretches import Sentences
+from smtvqa.models.words.stretches import Word
 from smtvqa.models.words.wording import Choices
 
 KINDS = ("filter", "pick", "negate", "relate", "match", "twins", "merge")
@@ -32,7 +32,7 @@ class Narrator(Sequence[Narrative]):
     verdicts: Sequence[Verdict]
     objects: Objects
     attributes: Attributes
-    sentences: Sentences
+    sentences: Sequence[list[Word]]
 
     def __len__(self) -> int:
         return len(self.verdicts)

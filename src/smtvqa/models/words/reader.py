@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from smtvqa.core.batch import Sizes
-from smtvqa.core.schema import Attributes
+from smtvqa.core.schema import Attributes, Floats, Ints
 from smtvqa.models.words.program import (
     IS_IMPLIED,
     OF_NUMERALS,
@@ -43,6 +43,11 @@ class Reading:
     logs: dict[str, Tensor]  # of each choice's options, as (B, L, X). A question's own has L = 1
     number_BL: Tensor  # of a numeral, and otherwise -1
     place_BL: Tensor  # in the sentence
+
+    def as_arrays(self) -> tuple[dict[str, Floats], Ints]:
+        """The logs and the numbers."""
+        logs = {name: it.detach().cpu().numpy() for name, it in self.logs.items()}
+        return logs, self.number_BL.cpu().numpy()
 
 
 class Reader(nn.Module):

@@ -1,0 +1,1 @@
+"""The run `photos`: the shipped reader, with its names supplied by an open-vocabulary detector."""
