@@ -12,7 +12,7 @@ from smtvqa.inference.explaining import LIKELIEST, as_typed, ending_of_program
 from smtvqa.inference.photos.binding import Read
 from smtvqa.inference.photos.naming import COLOR, KIND, MATERIAL, NAME, SIZE, Named, named
 from smtvqa.inference.photos.voting import Vote, listed_in, outcome_texts, run_in, voted
-from smtvqa.inference.photos.worlds import Worlds, drawn_worlds
+from smtvqa.inference.photos.worlds import Drawing, Worlds
 from smtvqa.models.words.answering import Verdict
 from smtvqa.models.words.narration import KINDS, Narrator
 from smtvqa.models.words.program import DESCRIPTIONS
@@ -62,7 +62,7 @@ class PhotoAnswerer:
             doubt = doubt or f"It finds no question here. {_TRY}"
             return replace(blank, reason=doubt, doubt=doubt), None
         read = Read.by(self.reader, self.tokenizer, self.attributes, question)
-        worlds = drawn_worlds(self.grounder, regions, question, _priors(read), _wanted(read))
+        worlds = Drawing(self.grounder, regions, question).worlds(_priors(read), _wanted(read))
         vote = voted(read, worlds)
         shown = _Shown(read, worlds.alone(vote.doubted))
         doubt = doubt or (vote.doubt and _doubt_in_words(vote, shown, typed))

@@ -98,17 +98,17 @@ def voted(read: Read, worlds: Worlds) -> Vote:
         set(chosen) == set(it) and not doubt for it, doubt in zip(given, doubts, strict=True)
     ]
     shown = most_typical(exactly if any(exactly) else gives)
-    doubt = None
+    reason: str | None = None
     if sum(doubt_shares.values()) > 0.5 or answer is None:
-        doubt = max(doubt_shares, key=doubt_shares.__getitem__, default="not understood")
-        return Vote(answer, shares, doubt, shown, most_typical([it == doubt for it in doubts]))
+        reason = max(doubt_shares, key=doubt_shares.__getitem__, default="not understood")
+        return Vote(answer, shares, reason, shown, most_typical([it == reason for it in doubts]))
     if not _uses_every_name(read, programs.take(np.array([shown]))):
-        doubt = "not understood"
+        reason = "not understood"
     elif any(lists) and (NAME, answer) in read.question.labels:
-        doubt = "no other name"
+        reason = "no other name"
     elif shares[answer] < LEAST_CONFIDENCE:
-        doubt = "unsure"
-    return Vote(answer, shares, doubt, shown, shown)
+        reason = "unsure"
+    return Vote(answer, shares, reason, shown, shown)
 
 
 def _uses_every_name(read: Read, program: Programs) -> bool:

@@ -7,13 +7,12 @@ are objects and which labels they have, and the program runs in all of them.
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 import torch
-from torch import Tensor
 
-from smtvqa.core.schema import Attributes, Flags, Floats, Regions
+from smtvqa.core.schema import Attributes, Flags, Floats, Ints, Regions
 from smtvqa.explain.answer import SeenObject
 from smtvqa.inference.photos.naming import COLOR, KIND, MATERIAL, NAME, SIZE, Named
 from smtvqa.models.words.objects import Objects
@@ -26,6 +25,8 @@ WORLDS = 96
 _SAME_OBJECT = 0.7  # the overlap of two nouns' boxes, over their union
 _FAINT = 0.02  # a box with less chance is left out
 _LEAST_DRAWN = 0.4  # of worlds have each noun, so that an unlikely one can still be guessed about
+_ASKED, _EVERYDAY, _OFFERED = 1, 2, 3  # "What animal is this?" wants no "animal" for an answer
+_SLIGHT = 1e-9
 _SIZES, _LARGE_ALONE = ("large", "small"), 0.05  # as a share of the picture
 
 
@@ -36,7 +37,6 @@ class Worlds:
     labels_WNV: Flags
     real_WN: Flags
     weights_W: Floats
-    typical_W: Floats  # higher for a world that is more like the others
     sightings: dict[str, list[float]]  # for each noun, the chances of its boxes
 
     @cached_property
@@ -51,6 +51,12 @@ class Worlds:
             PhotoLayout(labels_WNV, boxes_WN4, positions_WN2, real_WN, self.attributes)
         )
 
+    @cached_property
+    def typical_W(self) -> Floats:
+        """Higher for a world that is more like the others."""
+        usual_NV = np.einsum("w,wnv->nv", self.weights_W, self.labels_WNV)
+        return -np.abs(self.labels_WNV - usual_NV).sum(axis=(1, 2))
+
     def alone(self, world: int) -> Self:
         """With only the objects that it has."""
         kept_X, own = np.flatnonzero(self.real_WN[world]), slice(world, world + 1)
@@ -60,7 +66,6 @@ class Worlds:
             labels_WNV=self.labels_WNV[own, kept_X],
             real_WN=self.real_WN[own, kept_X],
             weights_W=self.weights_W[own],
-            typical_W=self.typical_W[own],
         )
 
     def seen(self) -> list[SeenObject]:
@@ -75,102 +80,122 @@ class Worlds:
         ]
 
 
-class _Candidates:
-    """The boxes that may be objects. Where two nouns find one object, it has one place here."""
+class _Found(NamedTuple):
+    """K boxes that may have one name."""
 
-    def __init__(self, regions: Regions) -> None:
-        self._boxes_R4: Tensor = torch.tensor(regions.boxes_N4).float()
-        self.places: list[int] = []
-        self.nouns: list[str] = []
-
-    def add(self, places: Sequence[int], nouns: Sequence[str]) -> list[int]:
-        earlier, found = self._boxes_R4[self.places], []
-        overlaps_KN = overlaps(self._boxes_R4[list(places)], earlier).numpy()
-        for place, noun, overlaps_N in zip(places, nouns, overlaps_KN, strict=True):
-            if overlaps_N.max(initial=0) > _SAME_OBJECT:
-                found.append(int(overlaps_N.argmax()))
-            else:
-                found.append(len(self.places))
-                self.places.append(place)
-                self.nouns.append(noun)
-        return found
+    noun: str
+    objects_K: list[int]
+    drawn_WK: Flags
+    rank_K: Floats  # of an object's names, the one with the highest is its kind
 
 
-def drawn_worlds(
-    grounder: Grounder,
-    regions: Regions,
-    question: Named,
-    priors: Mapping[str, float],  # for each noun, that the picture has one
-    wanted: Collection[str],  # the attributes that matter. With KIND, every object does
-) -> Worlds:
-    rng, candidates = np.random.default_rng(0), _Candidates(regions)
-    weights_W, sightings = np.ones(WORLDS), {}
+class Drawing:
+    """Gathers the boxes that may be objects. Where two nouns find one object, it is one here."""
 
-    def uniform(count: int) -> Floats:
+    def __init__(self, grounder: Grounder, regions: Regions, question: Named) -> None:
+        self._grounder, self._regions, self._question = grounder, regions, question
+        self._rng, self._weights_W = np.random.default_rng(0), np.ones(WORLDS)
+        self._places: list[int] = []  # of the objects, among the regions
+        self._nouns: list[str | None] = []  # as which each was first found, if it was asked for
+        self._sightings: dict[str, list[float]] = {}
+
+    def worlds(self, priors: Mapping[str, float], wanted: Collection[str]) -> Worlds:
+        """`priors` has each noun's chance of being there. With KIND `wanted`, all objects count."""
+        question = self._question
+        asked = [self._asked(it, priors[it]) for it in question.nouns]
+        everyday = self._everyday() if KIND in wanted else []
+        named_WNV = self._members(asked, question.nouns)
+        kinds = tuple(dict.fromkeys(it.noun for it in (*asked, *everyday)))
+        has_WNV = self._members([*asked, *everyday], kinds)
+        real_WN: Flags = np.asarray(has_WNV.any(axis=-1))
+        # An object that was asked for goes by its everyday name, however faint that is.
+        ranks_WNV = np.zeros((*real_WN.shape, len(kinds) + 1))
+        for it in (*asked, *(it._replace(drawn_WK=real_WN[:, it.objects_K]) for it in everyday)):
+            own = (slice(None), it.objects_K, kinds.index(it.noun))
+            ranks_WNV[own] = np.maximum(ranks_WNV[own], it.drawn_WK * it.rank_K)
+        kind_WN = ranks_WNV.argmax(axis=-1)
+
+        boxes_N4 = self._regions.boxes_N4[self._places].astype(np.float32)
+        options = {COLOR: COLORS, MATERIAL: MATERIALS, **question.states}
+        labels = [
+            named_WNV,
+            _sizes(boxes_N4, kind_WN, real_WN) & (SIZE in wanted),
+            *(self._chosen(values, name in wanted) for name, values in options.items()),
+            kind_WN[..., None] == np.arange(len(kinds)),
+        ]
+        return Worlds(
+            {NAME: tuple(question.nouns), SIZE: _SIZES, **options, KIND: kinds},
+            boxes_N4,
+            np.concatenate(labels, axis=-1) & real_WN[..., None],
+            real_WN,
+            self._weights_W / self._weights_W.sum(),
+            self._sightings,
+        )
+
+    def _uniform(self, count: int) -> Floats:
         """Evenly spread in each column, so that a few worlds give steady shares."""
         steps_WX = np.tile((np.arange(WORLDS)[:, None] + 0.5) / WORLDS, count)
-        return rng.permuted(steps_WX, axis=0)
+        return self._rng.permuted(steps_WX, axis=0)
 
-    # Each noun's members among the candidates, with the chance that ranks it as an object's kind.
-    members: list[tuple[str, list[int], Flags, Floats]] = []
-    for noun in question.nouns:
-        it = grounder.find(regions, noun, priors[noun])
+    def _asked(self, noun: str, prior: float) -> _Found:
+        it = self._grounder.find(self._regions, noun, prior)
         kept_K = (it.chances_K > _FAINT) | (np.arange(len(it.chances_K)) == 0)
         chances_K, share = it.chances_K[kept_K], max(it.presence, _LEAST_DRAWN)
-        is_there_W, drawn_WK = uniform(1)[:, 0] < share, uniform(len(chances_K)) < chances_K
-        drawn_WK[:, :1] |= ~drawn_WK.any(axis=1, keepdims=True)
-        weights_W *= np.where(
-            is_there_W, it.presence / share, (1 - it.presence) / (1 - share + 1e-9)
+        self._sightings[noun] = [round(float(it.presence * chance), 3) for chance in chances_K]
+        is_there_W = self._uniform(1)[:, 0] < share
+        self._weights_W *= np.where(
+            is_there_W, it.presence / share, (1 - it.presence) / (1 - share + _SLIGHT)
         )
-        sightings[noun] = (it.presence * chances_K).round(3).tolist()
-        own = candidates.add(it.places_K[kept_K].tolist(), [noun] * len(chances_K))
-        rank_K = it.presence * chances_K + 2 * ((KIND, noun) in question.labels)
-        members.append((noun, own, drawn_WK & is_there_W[:, None], rank_K))
-    if KIND in wanted and (found := grounder.everything(regions)):
-        places, names, chances = zip(*found, strict=True)
-        drawn_WK = uniform(len(found)) < np.array(chances)
-        for n, own_place in enumerate(candidates.add(places, names)):
-            members.append((names[n], [own_place], drawn_WK[:, [n]], np.array([1 + chances[n]])))
+        drawn_WK = self._uniform(len(chances_K)) < chances_K
+        drawn_WK[:, :1] |= ~drawn_WK.any(axis=1, keepdims=True)
+        rank = _OFFERED if (KIND, noun) in self._question.labels else _ASKED
+        objects_K = self._objects(it.places_K[kept_K].tolist(), noun)
+        return _Found(
+            noun, objects_K, drawn_WK & is_there_W[:, None], rank + it.presence * chances_K
+        )
 
-    count, kinds = len(candidates.places), tuple(dict.fromkeys(it[0] for it in members))
-    has_WNK, rank_NK = np.zeros((WORLDS, count, len(kinds)), bool), np.zeros((count, len(kinds)))
-    named_WNK = np.zeros((WORLDS, count, len(question.nouns)), bool)
-    for n, (noun, own, drawn_WK, rank_K) in enumerate(members):
-        has_WNK[:, own, kinds.index(noun)] |= drawn_WK
-        rank_NK[own, kinds.index(noun)] = np.maximum(rank_NK[own, kinds.index(noun)], rank_K)
-        if n < len(question.nouns):
-            named_WNK[:, own, n] = drawn_WK
-    real_WN = has_WNK.any(axis=-1)
-    # An object that was asked for goes by its everyday name, however faint that is.
-    is_likely_WNK = has_WNK | (rank_NK > 1) & (rank_NK < 2) & named_WNK.any(axis=-1, keepdims=True)
-    kind_WN = (is_likely_WNK * (1 + rank_NK)).argmax(axis=-1) if kinds else real_WN.astype(int)
-    boxes_N4 = regions.boxes_N4[candidates.places].astype(np.float32).reshape(-1, 4)
+    def _everyday(self) -> list[_Found]:
+        found = [it for it in self._grounder.everything(self._regions) if it[2] > _FAINT]
+        objects_K = self._objects([place for place, _, _ in found], None)
+        return [
+            _Found(noun, [own], self._uniform(1) < chance, np.array([_EVERYDAY + chance]))
+            for own, (_, noun, chance) in zip(objects_K, found, strict=True)
+        ]
 
-    options = {COLOR: COLORS, MATERIAL: MATERIALS, **question.states}
-    attributes = {NAME: tuple(question.nouns), SIZE: _SIZES, **options, KIND: kinds}
-    labels = [named_WNK, _sizes(boxes_N4, kind_WN, real_WN) & (SIZE in wanted)]
-    for name, values in options.items():
-        chances_NX = np.zeros((count, len(values)))
-        for noun in dict.fromkeys(candidates.nouns) if name in wanted else ():
-            own = [n for n, it in enumerate(candidates.nouns) if it == noun]
-            places = [candidates.places[it] for it in own]
-            asked = noun if noun in question.nouns else None
-            chances_NX[own] = (
-                grounder.choose(regions, places, asked, values)
-                if len(values) > 1
-                else grounder.has(regions, places, asked, values[0])[:, None]
-            )
-        choice_WN = (uniform(count)[..., None] >= chances_NX.cumsum(axis=1)).sum(axis=-1)
-        labels.append(choice_WN[..., None] == np.arange(len(values)))
-    labels.append(kind_WN[..., None] == np.arange(len(kinds)))
-    labels_WNV = np.concatenate(labels, axis=-1) & real_WN[..., None]
-    weights_W /= weights_W.sum()
-    usual_NV = np.einsum("w,wnv->nv", weights_W, labels_WNV)
-    typical_W = -np.abs(labels_WNV - usual_NV).sum(axis=(1, 2))
-    return Worlds(attributes, boxes_N4, labels_WNV, real_WN, weights_W, typical_W, sightings)
+    def _objects(self, places: list[int], noun: str | None) -> list[int]:
+        boxes_R4, objects = torch.tensor(self._regions.boxes_N4).float(), []
+        overlaps_KN = overlaps(boxes_R4[places], boxes_R4[self._places]).numpy()
+        for place, overlaps_N in zip(places, overlaps_KN, strict=True):
+            if overlaps_N.max(initial=0) > _SAME_OBJECT and overlaps_N.argmax() not in objects:
+                objects.append(int(overlaps_N.argmax()))
+            else:
+                objects.append(len(self._places))
+                self._places.append(place)
+                self._nouns.append(noun)
+        return objects
+
+    def _members(self, found: Sequence[_Found], nouns: Sequence[str]) -> Flags:
+        has_WNV = np.zeros((WORLDS, len(self._places), len(nouns)), bool)
+        for it in found:
+            has_WNV[:, it.objects_K, nouns.index(it.noun)] |= it.drawn_WK
+        return has_WNV
+
+    def _chosen(self, values: Sequence[str], is_wanted: bool) -> Flags:
+        """One of the values for each object. A lone value may also be lacking."""
+        grounder, chances_NV = self._grounder, np.zeros((len(self._places), len(values)))
+        for noun in dict.fromkeys(self._nouns) if is_wanted else ():
+            own = [n for n, it in enumerate(self._nouns) if it == noun]
+            places = [self._places[it] for it in own]
+            if len(values) > 1:
+                chances_NV[own] = grounder.choose(self._regions, places, noun, values)
+            else:
+                chances_NV[own, 0] = grounder.has(self._regions, places, noun, values[0])
+        drawn_WN1 = self._uniform(len(self._places))[..., None]
+        choice_WN = (drawn_WN1 >= chances_NV.cumsum(axis=1)).sum(axis=-1)
+        return choice_WN[..., None] == np.arange(len(values))
 
 
-def _sizes(boxes_N4: Floats, kind_WN: Floats, real_WN: Flags) -> Flags:
+def _sizes(boxes_N4: Floats, kind_WN: Ints, real_WN: Flags) -> Flags:
     """A large cup is large among the picture's cups. One alone goes by its share of the picture."""
     logs_N = np.log((boxes_N4[:, 2:] - boxes_N4[:, :2]).prod(axis=1).clip(1e-6))
     alike_WNN = (kind_WN[:, None] == kind_WN[..., None]) & real_WN[:, None]

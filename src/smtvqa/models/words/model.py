@@ -134,7 +134,8 @@ class SMTWords(Model):
 
     def _answer(self, batch: Batch, objects: Objects) -> Output:
         reading = self.reader(batch.tokens_BW, batch.phrases_BLW)
-        programs, found = verdicts(*reading.as_arrays(), objects, self.settings.least_agreement)
+        logs, number_BL = reading.as_arrays()
+        programs, found = verdicts(logs, number_BL, objects, self.settings.least_agreement)
         sentences = Sentences(batch, reading.place_BL.cpu().numpy(), self._token_texts)
         narrator = Narrator(programs, found, objects, self.attributes, sentences)
         chances_BA = np.zeros((len(found), self.answers + objects.count + 1), np.float32)
