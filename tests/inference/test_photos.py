@@ -147,6 +147,7 @@ def test_a_faint_second_box_does_not_make_the_ambiguous(shipped):
         ("Is the can next to the trash can?", ["can", "trash can"]),
         ("Is there a picture on the wall in this picture?", ["picture", "wall"]),
         ("Is the parking meter dirty?", ["parking meter"]),
+        ("What is left of cot, by the decorative items?", ["cot"]),
         ("Are the glasses in the box?", ["glasses", "box"]),
     ],
 )

@@ -132,6 +132,7 @@ class _Naming:
         self.states: dict[str, tuple[str, ...]] = {}
         self.unknown: list[str] = []
         self.beyond: str | None = None
+        self._was_adjective = False  # the last name so far
         self._words = {it.text for it in terms}
         for change in (self._names, self._owners, self._relations, self._kinds):
             self.terms = list(change())
@@ -154,7 +155,9 @@ class _Naming:
         for is_naming, group in groupby(places, self._is_naming):
             run = [*group]
             if is_naming:
-                yield from self._phrase(run)
+                *_, last = phrase = [*self._phrase(run)]
+                self._was_adjective = bool(last.label and last.label.attribute != NAME)
+                yield from phrase
             else:
                 yield from (
                     self.terms[it] for it in run if self._text(it) not in lexicon.lists().postures
@@ -183,7 +186,10 @@ class _Naming:
         while self._text(before) in ("not", "both", "either", "neither", "all", "also", ","):
             before -= 1
         words = [it.text for it in terms]
-        is_said_of = self._text(before) in (*_COPULAS, "or", "nor", "and", "of", "but", "one")
+        is_said_of = (
+            self._text(before) in (*_COPULAS, "but", "one") or self._text(after) in _PLAIN_NOUNS
+        )
+        is_said_of |= self._text(before) in ("or", "nor", "and") and self._was_adjective
         is_said_of |= self._text(before) in ("it", "they") and self._text(before - 1) in _COPULAS
         if all(map(lexicon.is_adjective, words)):
             is_described = self._text(after) in _PLAIN_NOUNS | {"and", "or", ",", "colored"}
