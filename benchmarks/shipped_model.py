@@ -22,8 +22,8 @@ from smtvqa.datasets.layouts import read_questions
 from smtvqa.datasets.scenes import read_scenes
 from smtvqa.datasets.scoring import Score
 from smtvqa.studies.shipping import FIRST_REAL_IMAGE
-from smtvqa.vision.detector.fitting import score_detector
-from smtvqa.vision.detector.samples import Pictures, labels_of_scene
+from smtvqa.vision.detector.samples import labels_of_scene
+from smtvqa.vision.detector.scoring import score_detector
 from smtvqa.vision.images import load_image
 from smtvqa.world.questions import Questioner
 from smtvqa.world.templates import load_templates
@@ -113,7 +113,7 @@ def main(clevr: Path, closure: Path, templates: Path, run: str, work: Path) -> N
         print_calibration(name, each)
     detector = smtvqa.load(run).encoder.extractor.detector
     labelled = [labels_of_scene(scene, path) for path, scene in scenes.items()]
-    score = score_detector(detector, Pictures([labelled], detector.size, detector.attributes))
+    score = score_detector(detector, labelled)
     print_detector_scores({"the test pictures": score})
     print(f"{score.pairs_in_order:,} of {score.pairs:,} pairs are in order along both axes")
 

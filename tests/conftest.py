@@ -37,6 +37,7 @@ def private_cache(tmp_path_factory):
         patch.setenv("SMTVQA_CACHE", str(tmp_path_factory.mktemp("cache")))
         patch.setenv("CUDA_VISIBLE_DEVICES", "")
         patch.setenv("OMP_NUM_THREADS", "1")
+        patch.setattr("smtvqa.training.detector.DEFAULT_BACKBONE", "none")  # no download
         torch.set_num_threads(1)
         yield cache_folder()
 

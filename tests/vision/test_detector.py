@@ -1,20 +1,26 @@
 import json
+import shutil
 from dataclasses import replace
 
 import numpy as np
 import pytest
+import torch
 from PIL import ExifTags, Image, ImageDraw
 
 import smtvqa
 from smtvqa import InputError
+from smtvqa.core.hub import load_network
+from smtvqa.core.schema import LabelledImage
 from smtvqa.datasets.boxes import read_boxes, read_coco
 from smtvqa.studies import shipping
 from smtvqa.training import detector
-from smtvqa.vision.detector import fitting, samples
-from smtvqa.vision.detector.model import Detector
+from smtvqa.vision.detector import fitting, samples, scoring
+from smtvqa.vision.detector.backbone import Backbone, pooled
+from smtvqa.vision.detector.model import Detections, Detector
 from smtvqa.vision.detector.networks import CELL
 from smtvqa.vision.detector.samples import UNLABELLED, Pictures, recolored
 from smtvqa.vision.images import load_image
+from tests.support.pretrained_models import saved_model
 
 COLOURS = {"orange": (240, 140, 20), "teal": (20, 150, 150)}
 
@@ -212,7 +218,7 @@ def test_recolouring_changes_hues_alone_and_hides_the_colours_label(tmp_path):
     )
     for colour, hidden in [(None, {False}), (1, {False, True})]:
         drawn = [fitting._crops(pictures, 0, pictures.boxes[0], rng, colour) for _ in range(60)]
-        labels_NG = np.concatenate([it[4][it[2]] for it in drawn])
+        labels_NG = np.concatenate([it[5][it[3]] for it in drawn])
         assert set(labels_NG[:, 1] == UNLABELLED) == hidden and not labels_NG[:, 0].any()
     before = pictures.pixels[0]
     after = np.array(recolored(Image.fromarray(before), rng))
@@ -234,7 +240,118 @@ def test_a_detectors_lessons_keep_each_object_on_its_side(tmp_path):
         np.random.default_rng(0),
     )
     for _ in range(20):
-        image_3HW, target_5HW = fitting._window(pictures, (96, 96), rng)
+        image_3HW, _, target_5HW = fitting._window(pictures, (96, 96), rng)
         is_coloured_HW = image_3HW.std(dim=0) > image_3HW.std(dim=0).max() / 3
         rows, columns = (CELL * (target_5HW[0] == 1).nonzero() + CELL // 2).T
         assert is_coloured_HW[rows, columns].all()
+
+
+@pytest.fixture(scope="module")
+def dinov2(tmp_path_factory):
+    return saved_model(tmp_path_factory.mktemp("dinov2"), "dinov2")
+
+
+def test_the_backbone_computes_what_the_published_network_does(dinov2):
+    pixels_HW3 = torch.randint(256, (42, 70, 3), generator=torch.Generator().manual_seed(0))
+    normal_HW3 = (pixels_HW3 / 255 - torch.tensor([0.485, 0.456, 0.406])) / torch.tensor(
+        [0.229, 0.224, 0.225]
+    )
+    theirs_TC = load_network(dinov2)(normal_HW3.movedim(-1, 0)[None]).last_hidden_state[0, 1:]
+    ours_HWC = Backbone.pretrained(str(dinov2))(pixels_HW3)
+    torch.testing.assert_close(ours_HWC, theirs_TC.view(3, 5, -1), atol=0.005, rtol=0)
+
+
+def test_features_are_pooled_by_the_area_that_a_cell_covers():
+    map_HW1 = torch.tensor([[1.0, 3, 5], [10, 30, 50]])[..., None]
+    boxes_N4 = torch.tensor([[4.0, 0, 20, 16], [-16, 8, 16, 16]])
+    assert pooled(map_HW1, boxes_N4, 2, 2)[..., 0].tolist() == [[[2, 4], [20, 40]], [[0, 20]] * 2]
+
+
+@pytest.mark.usefixtures("small_batches")
+@pytest.mark.parametrize("stage", ["finder_loss", "describer_loss"])
+def test_a_stopped_training_resumes_to_the_same_file(tmp_path, monkeypatch, dinov2, stage):
+    boxes = written(tmp_path, labelled_folder(tmp_path, 3))
+    straight, stopped = tmp_path / "a.safetensors", tmp_path / "b.safetensors"
+    options = {"backbone": f"hf:{dinov2}", "size": 64, "steps": 6}
+    smtvqa.train_detector(boxes, straight, **options)
+    loss, calls = getattr(fitting, stage), []
+
+    def stopping_once(*arguments):
+        calls.append(1)
+        if len(calls) == 3:
+            raise KeyboardInterrupt
+        return loss(*arguments)
+
+    monkeypatch.setattr(fitting, "SECONDS_BETWEEN_CHECKPOINTS", 0)
+    monkeypatch.setattr(fitting, stage, stopping_once)
+    with pytest.raises(KeyboardInterrupt):
+        smtvqa.train_detector(boxes, stopped, **options)
+    with pytest.raises(InputError, match="other boxes or settings"):
+        smtvqa.train_detector(boxes, stopped, **options, seed=1)
+    smtvqa.train_detector(boxes, stopped, **options)
+    assert len(calls) == 4 and stopped.read_bytes() == straight.read_bytes()
+    assert not list(tmp_path.glob("*.unfinished"))
+
+
+@pytest.mark.usefixtures("small_batches")
+def test_a_detectors_file_holds_its_backbone(tmp_path, monkeypatch, dinov2, capsys):
+    boxes = written(tmp_path, labelled_folder(tmp_path, 2))
+    own = shutil.copytree(dinov2, tmp_path / "own")
+    monkeypatch.setattr(detector, "DEFAULT_BACKBONE", f"hf:{own}")
+    smtvqa.train_detector(boxes, tmp_path / "a.safetensors", size=64, steps=2)
+    (own / "model.safetensors").unlink()
+    stored, pixels_HW3 = Detector.load(tmp_path / "a.safetensors"), torch.zeros(28, 28, 3)
+    assert stored.backbone(pixels_HW3).equal(Backbone.pretrained(str(dinov2))(pixels_HW3))
+    assert stored.regions([load_image(tmp_path / "0.png")])[0].features_NF.shape[1] == 1 + 2 + 2
+
+    smtvqa.train_detector(boxes, tmp_path / "b.safetensors", size=64, steps=2)
+    assert "training from scratch" in capsys.readouterr().err
+    with pytest.raises(InputError, match=r"has no model\.safetensors"):
+        smtvqa.train_detector(boxes, tmp_path / "c.safetensors", backbone=f"hf:{own}")
+
+
+def test_neither_val_nor_test_nor_their_copies_are_trained_on(tmp_path, capsys):
+    pictures = read_labels(written(tmp_path, labelled_folder(tmp_path, 6)))
+    copy = replace(pictures[5], path=tmp_path / "copy.jpg")
+    load_image(pictures[5].path).save(copy.path, quality=90)
+    splits = {"train": [*pictures[:4], copy], "val": pictures[4:5], "test": pictures[5:]}
+    parts = detector._parts({"mine": splits})
+    assert [it.path.stem for it in parts.train[0]] == list("0123")
+    assert (list(parts.val), list(parts.test)) == (["mine (val)"], ["mine (test)"])
+    assert "1 picture of train with a copy in val or test: copy.jpg" in capsys.readouterr().err
+
+
+def in_a_row(names, found):
+    """A picture with an object in each first tenth, and candidates of (tenth, class, score)."""
+    boxes_N4 = torch.tensor([[n / 10, 0, (n + 1) / 10, 1] for n in range(10)])
+    described = [{"category": it} for it in names]
+    image = LabelledImage(None, boxes_N4[: len(names)].numpy(), described, None)
+    places, classes, scores = zip(*found, strict=True)
+    values_NV = torch.eye(2)[["ab".index(it) for it in classes]]
+    seen_N4 = boxes_N4[list(places)]
+    return [image], [Detections(seen_N4, seen_N4[:, :2], values_NV, torch.tensor(scores))]
+
+
+def test_scores_are_those_worked_by_hand():
+    # Of a: a hit, the same object again, a hit, and a hit below the threshold. Then a wrong class.
+    found = [(0, "a", 4.0), (0, "a", 3), (1, "a", 2), (3, "b", 1), (2, "a", -1)]
+    model = Detector((64, 64), {"category": ["a", "b"]})
+    score = scoring.score_detector(model, *in_a_row("aaaac", found))
+    assert score.classes == {
+        "a": scoring.ClassScore(4, 3, 2, (1 + 3 / 4 + 3 / 4) / 4, 0),
+        "b": scoring.ClassScore(0, 1, 0, None, 0),
+        "c": scoring.ClassScore(1, 0, 0, 0, 0),
+    }
+    assert (score.precision, score.recall, score.mean_average_precision) == (2 / 4, 2 / 5, 5 / 16)
+
+
+def test_each_class_gets_its_own_threshold_and_the_file_keeps_it(tmp_path):
+    found = [(0, "a", 6.0), (8, "a", 2), (1, "b", -1), (9, "b", -5)]
+    images, candidates = (30 * it for it in in_a_row("ab", found))
+    model = Detector((64, 64), {"category": ["a", "b"]})
+    model.thresholds = scoring.choose_thresholds(model, images, candidates)
+    model.save(tmp_path / "a.safetensors")
+    assert Detector.load(tmp_path / "a.safetensors").accepted(candidates[0]).scores_N.tolist() == [
+        6,
+        -1,
+    ]

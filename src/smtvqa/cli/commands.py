@@ -294,14 +294,17 @@ def study(
 @app.command()
 def train_detector(
     labels: Annotated[
-        list[Path], Argument(help="COCO JSON files, or CLEVR folders with pictures.")
+        list[Path], Argument(help="Boxes in COCO, Pascal VOC or YOLO format, or CLEVR folders.")
     ],
     out: Annotated[Path, Option(help="A new .safetensors file, for use with --features.")],
     images: Annotated[
-        Path | None, Option(help="The pictures' folder. Default: the COCO file's.")
+        Path | None, Option(help="The pictures' folder. Default: beside the boxes.")
     ] = None,
+    backbone: Annotated[
+        str, Option(help="auto, none, or a DINOv2 such as hf:facebook/dinov2-base.")
+    ] = "auto",
     size: Annotated[
-        int | None, Option(help="The shorter side at which it sees pictures. Default: about 160.")
+        int | None, Option(help="The shorter side at which it sees pictures. Default: about 192.")
     ] = None,
     recolor: Annotated[
         str | None,
@@ -310,10 +313,10 @@ def train_detector(
             help="The attribute that is a colour. The others learn to ignore it.",
         ),
     ] = None,
-    steps: int = 2000,
+    steps: Annotated[int | None, Option(help="Default: 1200, or 2000 with no backbone.")] = None,
     seed: int = 0,
 ) -> None:
-    """Train a small detector on boxes and their attributes."""
+    """Train a detector on boxes and their attributes. The same command resumes after a stop."""
     scores = smtvqa.train_detector(**keywords(locals()))
     tables.print_detector_scores(scores)
     print(f"Use it with --features {out}")

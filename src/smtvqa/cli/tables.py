@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from smtvqa.explain.answer import Answer
     from smtvqa.inference.evaluation import Comparison, Evaluation
     from smtvqa.studies.demo import DemoScores
-    from smtvqa.vision.detector.fitting import DetectorScore
+    from smtvqa.vision.detector.scoring import DetectorScore
 
 _INPUT_NOTES = {
     "scene": "Input: true scenes, not pixels.",
@@ -119,6 +119,26 @@ def print_detector_scores(scores: Mapping[str, "DetectorScore"]) -> None:
     counts = ("pictures", "objects", "found", "wholly_right", "spurious")
     rows = [[name, *(f"{getattr(it, count):,}" for count in counts)] for name, it in scores.items()]
     print_table(["held back from", *(count.replace("_", " ") for count in counts)], rows)
+
+    def percent(part: float | None, whole: int = 1) -> str:
+        return f"{100 * part / whole:.1f}" if whole and part is not None else "-"
+
+    for source, score in scores.items():
+        rows = [
+            [
+                name,
+                f"{it.objects:,}",
+                percent(it.hits, it.boxes),
+                percent(it.hits, it.objects),
+                percent(it.average_precision),
+                percent(it.counted_right, score.pictures),
+            ]
+            for name, it in score.classes.items()
+        ]
+        overall = (score.precision, score.recall, score.mean_average_precision)
+        total = ["all (mAP)", f"{score.objects:,}", *map(percent, overall), ""]
+        print(f"\n{source}, in percent, at an overlap of 0.5:")
+        print_table(["class", "objects", "precision", "recall", "AP", "count right"], rows, [total])
 
 
 def print_demo(results: Mapping[str, "DemoScores"], held_out: str) -> None:

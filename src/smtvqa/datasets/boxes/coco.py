@@ -34,7 +34,7 @@ def read_export(path: Path, images: Path | None) -> dict[str, list[LabelledImage
         return {"train": _with_pictures(path, images, split_named(path.stem))}
     files = {it: _has_boxes(it) for it in _candidates(path)}
     report_left_out(path, [it for it in files if files[it] is False], "file", "with no box")
-    splits = defaultdict(list)
+    splits: dict[str, list[LabelledImage]] = defaultdict(list)
     for file in filter(files.get, files):
         split = split_named(file.stem) or split_by_folder(file, path)
         splits[split or "train"] += _with_pictures(file, images, split)

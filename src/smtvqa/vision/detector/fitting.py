@@ -1,9 +1,8 @@
-"""Fits a detector to labelled pictures, and scores it on others."""
+"""Fits a detector to labelled pictures."""
 
 import math
-from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import numpy as np
 import torch
@@ -12,11 +11,12 @@ from PIL import Image
 from torch import Tensor, nn
 
 from smtvqa.core.errors import InputError
-from smtvqa.core.hardware import best_device
+from smtvqa.core.hardware import best_device, forked_randomness
 from smtvqa.core.muon import Muon
 from smtvqa.core.progress import Progress
 from smtvqa.core.schema import LabelledImage
 from smtvqa.vision.boxes import around, centres, extents, overlaps
+from smtvqa.vision.detector.backbone import STRIDE, Backbone, pooled
 from smtvqa.vision.detector.model import WORTH_A_LOOK, Detector, ground_terms
 from smtvqa.vision.detector.networks import (
     CELL,
@@ -25,11 +25,13 @@ from smtvqa.vision.detector.networks import (
     crop_sides,
     describer_input,
 )
+from smtvqa.vision.detector.resuming import Unfinished
 from smtvqa.vision.detector.samples import UNLABELLED, Pictures, recolored, varied
 from smtvqa.vision.extractor import columns_of
 
 LEARNING_RATE, WEIGHT_DECAY = 4e-3, 0.05
 WARMUP_SHARE, HOLD_SHARE = 0.03, 0.3
+SECONDS_BETWEEN_CHECKPOINTS = 20
 
 
 def fit_detector(
@@ -39,26 +41,50 @@ def fit_detector(
     steps: int,
     seed: int,
     recolor: str | None,
+    backbone: Backbone | None,
+    unfinished: Unfinished,
 ) -> Detector:
     """The finder and then the describer, each for half of the steps, and then the ground."""
     rng = np.random.default_rng(seed)
-    pictures = Pictures(sources, size, attributes, rng)
-    with torch.random.fork_rng():
+    pictures = Pictures(sources, size, attributes, rng, backbone is not None)
+    unfinished.open()
+    with forked_randomness():
         torch.manual_seed(seed)
-        detector = Detector(size, attributes, recolor).to(best_device())
-    _fit("finder", detector.finder, steps // 2, lambda: finder_loss(detector, pictures, rng))
-    proposals = finder_proposals(detector, pictures)
-    _fit(
-        "describer",
-        detector.describer,
-        steps - steps // 2,
-        lambda: describer_loss(detector, pictures, proposals, rng),
-    )
+        detector = Detector(size, attributes, recolor, backbone).to(best_device())
+        if backbone:
+            shape = (len(pictures.pixels), size[1] // STRIDE, size[0] // STRIDE, backbone.width)
+            pictures.maps = unfinished.maps(shape, _maps(detector, pictures))
+
+        def fit(name: str, count: int, next_loss: Callable[[], Tensor]) -> None:
+            _fit(name, detector.get_submodule(name), count, next_loss, rng, seed, unfinished)
+
+        fit("finder", steps // 2, lambda: finder_loss(detector, pictures, rng))
+        proposals = finder_proposals(detector, pictures)
+        fit(
+            "describer",
+            steps - steps // 2,
+            lambda: describer_loss(detector, pictures, proposals, rng),
+        )
     _fit_ground(detector, pictures.labelled)
-    return detector
+    return detector.eval()
 
 
-def _fit(name: str, network: nn.Module, steps: int, next_loss: Callable[[], Tensor]) -> None:
+def _maps(detector: Detector, pictures: Pictures) -> Iterator[Tensor]:
+    with Progress("running the backbone", len(pictures.pixels)) as progress:
+        for image in pictures.originals():
+            yield detector.map_of(image)
+            progress.advance()
+
+
+def _fit(
+    name: str,
+    network: nn.Module,
+    steps: int,
+    next_loss: Callable[[], Tensor],
+    rng: np.random.Generator,
+    seed: int,
+    unfinished: Unfinished,
+) -> None:
     weights = dict(network.named_parameters())
     hidden = [n for n, weight in weights.items() if weight.dim() > 1 and not n.startswith("head")]
     optimizers = (
@@ -66,9 +92,11 @@ def _fit(name: str, network: nn.Module, steps: int, next_loss: Callable[[], Tens
         torch.optim.AdamW(weights.values(), betas=(0.9, 0.98), weight_decay=0),
     )
     network.train()
-    recent = None
-    with Progress(f"training the {name}", steps) as progress:
-        for step in range(steps):
+    done = unfinished.restore(name, network, optimizers, rng)
+    recent, saved_at = None, time.monotonic()
+    with Progress(f"training the {name}", steps, done) as progress:
+        for step in range(done, steps):
+            torch.manual_seed(seed * steps + step)  # for dropout, alike after a stop
             loss = next_loss()
             if not math.isfinite(value := loss.item()):
                 raise InputError(f"the {name}'s loss is not finite at step {step + 1}")
@@ -80,6 +108,9 @@ def _fit(name: str, network: nn.Module, steps: int, next_loss: Callable[[], Tens
                 optimizer.step()
             recent = value if recent is None else 0.98 * recent + 0.02 * value
             progress.advance(note=f"loss {recent:.3f}")
+            if step + 1 == steps or time.monotonic() - saved_at >= SECONDS_BETWEEN_CHECKPOINTS:
+                unfinished.save(name, step + 1, network, optimizers, rng)
+                saved_at = time.monotonic()
     network.eval()
 
 
@@ -104,17 +135,24 @@ def _fit_ground(detector: Detector, labelled: Sequence[LabelledImage]) -> None:
 
 WINDOWS, CROPS = 24, 96  # in a batch of the finder, and of the describer
 _LEAST_WINDOW = (112, 96)
+_BATCH_PIXELS = 300_000  # large windows come in smaller batches
+_SPREAD, _WIDEST_SPREAD = 1.6, 4.0  # in cells, of the heat about a centre
 _NEAR_CENTRE = 0.3  # the heat from which a cell must also predict the box
 _NO_MATCH, _MATCH = 0.3, 0.5
 _RECOLORED_SHARE = 0.6
 
 
 def finder_loss(detector: Detector, pictures: Pictures, rng: np.random.Generator) -> Tensor:
+    # A backbone's features tell of the whole picture, so a window would cut objects that it saw.
     wanted_2 = np.maximum(1.4 * pictures.large_extent_2, _LEAST_WINDOW)
     width, height = np.minimum(16 * np.ceil(wanted_2 / 16), detector.size).astype(int).tolist()
-    window = (width, height)
-    images, targets = zip(*(_window(pictures, window, rng) for _ in range(WINDOWS)), strict=True)
-    cells_B5HW = detector.finder(torch.stack(images).to(detector.ground_T2.device))
+    window = detector.size if detector.backbone else (width, height)
+    count, device = min(WINDOWS, max(4, _BATCH_PIXELS // math.prod(window))), best_device()
+    images, maps, targets = zip(
+        *(_window(pictures, window, rng) for _ in range(count)), strict=True
+    )
+    maps_BHWC = torch.stack(maps).to(device) if detector.backbone else None
+    cells_B5HW = detector.finder(torch.stack(images).to(device), maps_BHWC)
     target_B5HW = torch.stack(targets).to(cells_B5HW.device)
     logits_BHW, heat_BHW = cells_B5HW[:, 0], target_B5HW[:, 0]
     # Cells that are already right are most of a picture, and count for little.
@@ -122,14 +160,17 @@ def finder_loss(detector: Detector, pictures: Pictures, rng: np.random.Generator
     missed = F.binary_cross_entropy_with_logits(logits_BHW, heat_BHW, doubt_BHW, reduction="sum")
     weights_B1HW = (heat_BHW * (heat_BHW > _NEAR_CENTRE))[:, None]
     errors_B4HW = (cells_B5HW[:, 1:] - target_B5HW[:, 1:]).abs() * weights_B1HW
+    if detector.backbone:  # the wide heat of a large object must not outweigh small ones
+        spreads_B2HW = (USUAL_EXTENT * target_B5HW[:, 3:].exp() / CELL / 8).clamp(min=_SPREAD)
+        errors_B4HW = errors_B4HW * (_SPREAD / spreads_B2HW).prod(dim=1, keepdim=True).sqrt()
     misplaced = errors_B4HW[:, :2].sum() + 4 * errors_B4HW[:, 2:].sum()
-    return (missed + 0.15 * misplaced) / WINDOWS
+    return (missed + 0.15 * misplaced) / count
 
 
 def _window(
     pictures: Pictures, size: tuple[int, int], rng: np.random.Generator
-) -> tuple[Tensor, Tensor]:
-    """A part of a picture, usually about an object, and what the finder should say there."""
+) -> tuple[Tensor, Tensor | None, Tensor]:
+    """A part of a picture, usually about an object, its map, and the finder's target there."""
     row = pictures.draw(rng)
     image, boxes_N4 = Image.fromarray(pictures.pixels[row]), pictures.boxes[row]
     extent_2 = np.minimum(size * np.exp(rng.normal(0, 0.08) + rng.normal(0, 0.04, 2)), image.size)
@@ -143,10 +184,15 @@ def _window(
     image = image.resize(size, Image.Resampling.BICUBIC, (*corner_2, *far_corner_2))
     moved_N22 = ((boxes_N4.numpy().reshape(-1, 2, 2) - corner_2) * size / extent_2).clip(0, size)
     moved_N4 = torch.from_numpy(moved_N22.reshape(-1, 4)).float()
-    return varied(image, rng), _finder_target(moved_N4[extents(moved_N4).amin(dim=1) > 1], size)
+    if (map_HWC := pictures.map_at(row)) is not None:
+        window_14 = torch.tensor([[*corner_2, *far_corner_2]]).float()
+        map_HWC = pooled(map_HWC, window_14, size[1] // STRIDE, size[0] // STRIDE)[0]
+    shown_N4 = moved_N4[extents(moved_N4).amin(dim=1) > 1]
+    target_5HW = _finder_target(shown_N4, size, _SPREAD if map_HWC is None else _WIDEST_SPREAD)
+    return varied(image, rng), map_HWC, target_5HW
 
 
-def _finder_target(boxes_N4: Tensor, size: tuple[int, int]) -> Tensor:
+def _finder_target(boxes_N4: Tensor, size: tuple[int, int], widest: float) -> Tensor:
     columns, rows = size[0] // CELL, size[1] // CELL
     if not len(boxes_N4):
         return torch.zeros(5, rows, columns)
@@ -154,7 +200,7 @@ def _finder_target(boxes_N4: Tensor, size: tuple[int, int]) -> Tensor:
         torch.meshgrid(torch.arange(columns), torch.arange(rows), indexing="xy")
     )
     ways_N2HW = (centres(boxes_N4) / CELL)[..., None, None] - (cells_2HW + 0.5)
-    spreads_N211 = (extents(boxes_N4) / CELL / 8).clamp(0.7, 1.6)[..., None, None]
+    spreads_N211 = (extents(boxes_N4) / CELL / 8).clamp(0.7, widest)[..., None, None]
     logs_NHW = -(ways_N2HW / spreads_N211).square().sum(dim=1) / 2
     heat_HW, owner_HW = (
         (logs_NHW - logs_NHW.amax(dim=(1, 2), keepdim=True)).clamp(min=-20).exp().max(dim=0)
@@ -167,14 +213,15 @@ def _finder_target(boxes_N4: Tensor, size: tuple[int, int]) -> Tensor:
 @torch.no_grad()
 def finder_proposals(detector: Detector, pictures: Pictures) -> list[Tensor]:
     """The describer trains on what the finder really marks, its mistakes included."""
-    proposals = []
+    proposals, device = [], detector.ground_T2.device
     with Progress("finding", len(pictures.pixels)) as progress:
-        for pixels_BHW3 in torch.from_numpy(pictures.pixels).split(16):
-            inputs_B3HW = as_input(pixels_BHW3.to(detector.ground_T2.device))
-            proposals += [
-                boxes.cpu() for boxes, _ in detector.finder.find(inputs_B3HW, WORTH_A_LOOK / 3)
-            ]
-            progress.advance(len(pixels_BHW3))
+        for row, pixels_HW3 in enumerate(torch.from_numpy(pictures.pixels)):
+            map_HWC = pictures.map_at(row)
+            maps_1HWC = None if map_HWC is None else map_HWC[None].to(device)
+            inputs_13HW = as_input(pixels_HW3[None].to(device))
+            ((boxes_N4, _),) = detector.finder.find(inputs_13HW, maps_1HWC, WORTH_A_LOOK / 3)
+            proposals.append(boxes_N4.cpu())
+            progress.advance()
     return proposals
 
 
@@ -189,10 +236,10 @@ def describer_loss(
     while sum(len(part[0]) for part in parts) < CROPS:
         row = pictures.draw(rng)
         parts.append(_crops(pictures, row, proposals[row], rng, colour))
-    crops, places, is_object_N, ways_N2, labels_NG = (
+    crops, places, grids, is_object_N, ways_N2, labels_NG = (
         torch.cat(each)[:CROPS].to(detector.ground_T2.device) for each in zip(*parts, strict=True)
     )
-    logits_N, said_ways_N2, logits_NV = detector.describer(crops, places)
+    logits_N, said_ways_N2, logits_NV = detector.describer(crops, places, grids)
     loss = F.binary_cross_entropy_with_logits(logits_N, is_object_N.float(), reduction="sum")
     loss = loss + 10 * (said_ways_N2 - ways_N2)[is_object_N].abs().sum()
     groups = logits_NV[is_object_N].split(detector.group_sizes, dim=1)
@@ -225,7 +272,7 @@ def _crops(
     boxes_K4, owner_K = boxes_K4[is_taken_K], owner_K[is_taken_K]
     is_recolored = colour is not None and rng.random() < _RECOLORED_SHARE
     shown_3HW = varied(recolored(image, rng) if is_recolored else image, rng)
-    crops, places_K5 = describer_input(shown_3HW, boxes_K4)
+    crops, places_K5, grids = describer_input(shown_3HW, pictures.map_at(row), boxes_K4)
     places_K5 += torch.cat([0.15 * noise(1, 2), 0.12 * noise(1, 1).expand(1, 3)], dim=1)
     centres_K2, labels_KG = (
         F.pad(each[row], (0, 0, 0, 1))[owner_K] for each in (pictures.centres, pictures.labels)
@@ -233,59 +280,4 @@ def _crops(
     if is_recolored:
         labels_KG[:, colour] = UNLABELLED
     ways_K2 = (centres_K2 - centres(boxes_K4)) / crop_sides(boxes_K4)
-    return crops, places_K5, is_object_K[is_taken_K], ways_K2, labels_KG
-
-
-# How well a detector does on pictures that it did not train on.
-
-SAME_OBJECT = 0.4  # the overlap from which a box counts as that object's
-
-
-@dataclass(frozen=True)
-class DetectorScore:
-    pictures: int = 0
-    objects: int = 0
-    found: int = 0
-    wholly_right: int = 0  # found, with every attribute
-    spurious: int = 0
-    pairs: int = 0  # of found objects with known positions
-    pairs_in_order: int = 0  # both from left to right and from front to back
-
-
-def score_detector(detector: Detector, pictures: Pictures) -> DetectorScore:
-    tally: Counter[str] = Counter()
-    for row, image in enumerate(pictures.labelled):
-        (seen,) = detector.detect(torch.from_numpy(pictures.pixels[row : row + 1]))
-        truths, guesses = _matches(
-            overlaps(torch.from_numpy(image.boxes_N4).float(), seen.boxes_N4)
-        )
-        groups = seen.values_NV[guesses].split(detector.group_sizes, dim=1)
-        said_KG, labels_KG = (
-            torch.stack([g.argmax(dim=1) for g in groups], dim=1),
-            pictures.labels[row][truths],
-        )
-        tally.update(
-            pictures=1,
-            objects=len(image.boxes_N4),
-            found=len(truths),
-            wholly_right=int(((said_KG == labels_KG) | (labels_KG == UNLABELLED)).all(dim=1).sum()),
-            spurious=len(seen.boxes_N4) - len(guesses),
-        )
-        if image.positions_N2 is not None:
-            both = (torch.from_numpy(image.positions_N2)[truths], detector.positions(seen)[guesses])
-            true_KK2, said_KK2 = (each[:, None] > each for each in both)
-            pairs = len(truths) * (len(truths) - 1) // 2
-            wrong = int((true_KK2 != said_KK2).any(dim=2).triu().sum())
-            tally.update(pairs=pairs, pairs_in_order=pairs - wrong)
-    return DetectorScore(**tally)
-
-
-def _matches(overlaps_NM: torch.Tensor) -> tuple[list[int], list[int]]:
-    """Pairs of a true and a found box, the closest first."""
-    truths, guesses = [], []
-    while overlaps_NM.numel() and overlaps_NM.max() > SAME_OBJECT:
-        truth, guess = divmod(int(overlaps_NM.argmax()), overlaps_NM.shape[1])
-        overlaps_NM[truth] = overlaps_NM[:, guess] = 0
-        truths.append(truth)
-        guesses.append(guess)
-    return truths, guesses
+    return crops, places_K5, grids, is_object_K[is_taken_K], ways_K2, labels_KG

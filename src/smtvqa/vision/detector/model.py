@@ -18,17 +18,21 @@ from smtvqa.core.errors import InputError
 from smtvqa.core.files import file_digest, write_file
 from smtvqa.core.hardware import best_device
 from smtvqa.core.schema import Floats, Regions
-from smtvqa.vision.boxes import centres, nms
+from smtvqa.datasets.boxes import CATEGORY
+from smtvqa.vision.boxes import centres, extents, nms, overlaps, shared_areas
+from smtvqa.vision.detector.backbone import Backbone, BackboneShape
 from smtvqa.vision.detector.networks import Describer, Finder, as_input, crop_sides, describer_input
 from smtvqa.vision.extractor import DETECTOR_FILE, DIGEST_LETTERS, SHIPPED_RUN, digest
 from smtvqa.vision.images import resized
 
-DETECTOR_FORMAT = 1
+DETECTOR_FORMATS = (1, 2)  # the second has thresholds or a backbone
+ANY_CLASS = "object"  # where no attribute is the category, as in CLEVR
 SIDES = range(64, 1025)
 MOST_VALUES = 2000  # over all attributes
 WORTH_A_LOOK = 0.1  # the finder's chance from which the describer is asked
 _FINDER_ALONE = 0.35
 _SAME_CENTRE = 0.17  # in crop sides
+_SAME_BOX, _PART = 0.5, 0.85  # of one class: the overlap, and the share inside the other
 
 
 @dataclass(frozen=True)
@@ -38,6 +42,10 @@ class Detections:
     boxes_N4: Tensor
     centres_N2: Tensor
     values_NV: Tensor  # the chance of each value of each attribute
+    scores_N: Tensor  # logits
+
+    def only(self, places: list[int]) -> "Detections":
+        return Detections(*(it[places].cpu() for it in vars(self).values()))
 
 
 class Detector(nn.Module):
@@ -48,6 +56,7 @@ class Detector(nn.Module):
         size: tuple[int, int],
         attributes: Mapping[str, Sequence[str]],
         recolor: str | None = None,
+        backbone: Backbone | None = None,
     ) -> None:
         """`recolor` is the attribute that is a colour, where the others are to be free of it."""
         super().__init__()
@@ -57,15 +66,20 @@ class Detector(nn.Module):
         if recolor:
             start = sum(self.group_sizes[: list(attributes).index(recolor)])
             colours = range(start, start + len(attributes[recolor]))
-        self.finder, self.describer = Finder(), Describer(sum(self.group_sizes), colours)
+        self.classes = attributes.get(CATEGORY, [ANY_CLASS])
+        self.thresholds: dict[str, float] = {}  # by class, the score to exceed; 0 if there is none
+        features = backbone.width if backbone else 0
+        self.finder = Finder(features)
+        self.describer = Describer(sum(self.group_sizes), colours, features)
         terms = ground_terms(torch.zeros(1, 2), torch.zeros(1, sum(self.group_sizes))).shape[1]
         self.register_buffer("ground_T2", torch.zeros(terms, 2))
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.backbone = backbone
 
     def regions(self, images: Sequence[Image.Image]) -> list[Regions]:
         """Features are the chances of the values, then the position: for CLEVR, as `scene` has."""
         regions = []
-        for found in self.detect(self._pixels(images)):
+        for found in map(self.accepted, self.candidates(images)):
             values_NV, boxes_N4 = found.values_NV.numpy(), found.boxes_N4.numpy()
             positions_N2 = Regions.in_boxes(values_NV, boxes_N4).positions_N2
             if self.ground_T2.any():
@@ -76,55 +90,97 @@ class Detector(nn.Module):
     @torch.inference_mode()
     def boxes(self, images: Sequence[Image.Image]) -> list[Tensor]:
         """From the finder alone, so that no attribute label has a part in them."""
-        inputs_B3HW = as_input(self._pixels(images).to(self.ground_T2.device))
-        size_4 = torch.tensor(self.size * 2)
-        return [boxes.cpu() / size_4 for boxes, _ in self.finder.find(inputs_B3HW, _FINDER_ALONE)]
+        found = self.finder.find(*self._inputs(images), _FINDER_ALONE)
+        return [boxes.cpu() / torch.tensor(self.size * 2) for boxes, _ in found]
 
     @torch.inference_mode()
-    def detect(self, pixels_BHW3: Tensor) -> list[Detections]:
-        inputs_B3HW = as_input(pixels_BHW3.to(self.ground_T2.device))
-        candidates = self.finder.find(inputs_B3HW, WORTH_A_LOOK)
+    def candidates(self, images: Sequence[Image.Image]) -> list[Detections]:
+        """Whatever their scores."""
+        inputs_B3HW, maps_BHWC = self._inputs(images)
         return [
-            self._describe(image, *each)
-            for image, each in zip(inputs_B3HW, candidates, strict=True)
+            self._describe(inputs_B3HW[row], None if maps_BHWC is None else maps_BHWC[row], *each)
+            for row, each in enumerate(self.finder.find(inputs_B3HW, maps_BHWC, WORTH_A_LOOK))
+        ]
+
+    def accepted(self, found: Detections) -> Detections:
+        bars = [self.thresholds.get(it.get(CATEGORY, ANY_CLASS), 0) for it in self.described(found)]
+        return found.only([n for n, score in enumerate(found.scores_N.tolist()) if score > bars[n]])
+
+    def described(self, found: Detections) -> list[dict[str, str]]:
+        """Each object's likeliest values."""
+        groups = found.values_NV.split(self.group_sizes, dim=1)
+        return [
+            {
+                name: values[n]
+                for (name, values), n in zip(self.attributes.items(), row, strict=True)
+            }
+            for row in torch.stack([it.argmax(dim=1) for it in groups], dim=1).tolist()
         ]
 
     def positions(self, found: Detections) -> Tensor:
         return ground_terms(found.centres_N2, found.values_NV) @ self.ground_T2.cpu()
 
-    def _pixels(self, images: Sequence[Image.Image]) -> Tensor:
-        return torch.from_numpy(np.stack([resized(image, self.size) for image in images]))
+    def map_of(self, image: Image.Image) -> Tensor:
+        assert self.backbone
+        return self.backbone(torch.tensor(resized(image, self.backbone.input_size(self.size))))
 
-    def _describe(self, image_3HW: Tensor, boxes_N4: Tensor, chances_N: Tensor) -> Detections:
-        logits_N, ways_N2, logits_NV = self.describer(*describer_input(image_3HW, boxes_N4))
+    def _inputs(self, images: Sequence[Image.Image]) -> tuple[Tensor, Tensor | None]:
+        pixels_BHW3 = torch.from_numpy(np.stack([resized(image, self.size) for image in images]))
+        maps_BHWC = torch.stack([self.map_of(it) for it in images]) if self.backbone else None
+        return as_input(pixels_BHW3.to(self.ground_T2.device)), maps_BHWC
+
+    def _describe(
+        self, image_3HW: Tensor, map_HWC: Tensor | None, boxes_N4: Tensor, chances_N: Tensor
+    ) -> Detections:
+        logits_N, ways_N2, logits_NV = self.describer(
+            *describer_input(image_3HW, map_HWC, boxes_N4)
+        )
         groups = [group.softmax(dim=1) for group in logits_NV.split(self.group_sizes, dim=1)]
         values_NV, sides_N1 = torch.cat(groups, dim=1), crop_sides(boxes_N4)
         centres_N2 = centres(boxes_N4) + ways_N2 * sides_N1
+        scores_N = logits_N + chances_N.logit(1e-4)
+        # The finder cannot outvote the describer.
+        scores_N = scores_N.where(logits_N > 0, scores_N.minimum(logits_N))
 
         # Two parts of one half-hidden object point to one centre, and have one description.
         is_near_NN = torch.cdist(centres_N2, centres_N2) < _SAME_CENTRE * sides_N1.maximum(
             sides_N1.T
         )
-        is_alike_NN = values_NV @ values_NV.T > len(groups) - 0.5
-        scores_N = logits_N + chances_N.logit(1e-4)
-        is_object_N = (scores_N > 0) & (logits_N > 0)
-        is_repeat_NN = is_near_NN & is_alike_NN & is_object_N
-        kept = [n for n in nms(scores_N, is_repeat_NN) if is_object_N[n]]
-        size_2 = torch.tensor(self.size)
-        return Detections(
-            boxes_N4[kept].cpu() / size_2.repeat(2),
-            centres_N2[kept].cpu() / size_2,
-            values_NV[kept].cpu(),
-        )
+        is_repeat_NN = is_near_NN & (values_NV @ values_NV.T > len(groups) - 0.5)
+        if self.backbone and CATEGORY in self.attributes:
+            # In photographs the class is often in doubt, and a large object has several peaks.
+            sure_N, class_N = groups[list(self.attributes).index(CATEGORY)].max(dim=1)
+            scores_N = scores_N + sure_N.log()
+            areas_N1 = extents(boxes_N4).prod(dim=1, keepdim=True)
+            is_part_NN = shared_areas(boxes_N4, boxes_N4) > _PART * areas_N1
+            is_same_NN = is_part_NN | (overlaps(boxes_N4, boxes_N4) > _SAME_BOX)
+            is_repeat_NN = is_same_NN & (class_N[:, None] == class_N)
+        size_2 = boxes_N4.new_tensor(self.size)
+        found = Detections(boxes_N4 / size_2.repeat(2), centres_N2 / size_2, values_NV, scores_N)
+        return found.only(nms(scores_N, is_repeat_NN))
+
+    @torch.no_grad()
+    def round_weights(self) -> None:
+        """As its file will hold them, so that thresholds and scores are those of the file."""
+        for weight in self.parameters():
+            if weight.dim() == 4:
+                weight.copy_(weight.half())
 
     def save(self, path: Path) -> None:
         tensors = {
-            name: (tensor.half() if tensor.dim() == 4 else tensor).cpu().contiguous()
-            for name, tensor in self.state_dict().items()
+            name: (it.half() if it.dim() == 4 or name.startswith("backbone.") else it)
+            .cpu()
+            .contiguous()
+            for name, it in self.state_dict().items()
         }
-        about = {"format": DETECTOR_FORMAT, "size": self.size, "attributes": self.attributes}
-        about |= {"recolor": self.recolor} if self.recolor else {}
-        write_file(path, safetensors.torch.save(tensors, {"detector": json.dumps(about)}))
+        later = {"thresholds": self.thresholds, "backbone": self.backbone and self.backbone.shape}
+        about: dict[str, object] = {
+            "format": DETECTOR_FORMATS[any(later.values())],
+            "size": self.size,
+        }
+        about |= {"attributes": self.attributes, "recolor": self.recolor} | later
+        notes = json.dumps({name: it for name, it in about.items() if it})
+        write_file(path, safetensors.torch.save(tensors, {"detector": notes}))
 
     @classmethod
     def load(cls, path: Path) -> Self:
@@ -134,16 +190,19 @@ class Detector(nn.Module):
             if "detector" not in notes:
                 raise ValueError("it holds other weights")
             about = json.loads(notes["detector"])
-            if about["format"] != DETECTOR_FORMAT:
-                raise ValueError(f"its format is {about['format']!r}, not {DETECTOR_FORMAT}")
+            if about["format"] not in DETECTOR_FORMATS:
+                raise ValueError(f"its format is {about['format']!r}, not 1 or 2")
             width, height = about["size"]
             if width not in SIDES or height not in SIDES:
                 raise ValueError(f"its picture size is {width}x{height}")
             if sum(map(len, about["attributes"].values())) > MOST_VALUES:
                 raise ValueError(f"its attributes have more than {MOST_VALUES:,} values")
             with torch.random.fork_rng(devices=[]):  # loading must not disturb the caller's numbers
-                detector = cls((width, height), about["attributes"], about.get("recolor"))
+                shape = about.get("backbone")
+                backbone = Backbone(BackboneShape(*shape)).to_empty(device="cpu") if shape else None
+                detector = cls((width, height), about["attributes"], about.get("recolor"), backbone)
             detector.load_state_dict(safetensors.torch.load_file(path))
+            detector.thresholds = {n: float(it) for n, it in about.get("thresholds", {}).items()}
         except (
             AttributeError,
             KeyError,

@@ -5,6 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from smtvqa.vision.boxes import around, centres, cut_out, extents, nms, overlaps
+from smtvqa.vision.detector.backbone import pooled
 
 CELL = 4  # pixels between the finder's outputs
 USUAL_EXTENT = 24.0
@@ -12,6 +13,8 @@ CROP = 32
 MOST_OBJECTS = 100
 _CONTEXT, _LEAST_CROPPED = 1.3, 24.0
 _SAME_BOX = 0.6
+_GRID = 4  # cells along a crop, in which the backbone's features are pooled
+_DROPOUT = 0.2  # of those features, which no augmentation reaches
 
 
 def as_input(pixels_HW3: Tensor) -> Tensor:
@@ -27,7 +30,8 @@ def _layer(before: int, after: int, stride: int = 1, kernel: int = 3) -> nn.Sequ
 class Finder(nn.Module):
     """Marks the centre of each visible box. It learns from boxes alone, never from attributes."""
 
-    def __init__(self) -> None:
+    def __init__(self, features: int = 0) -> None:
+        """`features` is the width of the backbone's map, if there is one."""
         super().__init__()
         self.fine = nn.Sequential(_layer(3, 16, 2), _layer(16, 32, 2), _layer(32, 32))
         self.middle = nn.Sequential(_layer(32, 48, 2), _layer(48, 48))
@@ -36,23 +40,34 @@ class Finder(nn.Module):
         )
         self.to_fine = nn.Sequential(_layer(48, 48), _layer(48, 32, kernel=1))
         self.mix, self.head = _layer(32, 32), nn.Conv2d(32, 5, 1)
+        if features:
+            self.read = nn.Sequential(
+                nn.Dropout2d(_DROPOUT),
+                _layer(features, 96, kernel=1),
+                _layer(96, 96),
+                _layer(96, 48, kernel=1),
+            )
         with torch.no_grad():
             self.head.weight.mul_(0.1)
             self.head.get_parameter("bias").copy_(torch.tensor([-4.0, 0, 0, 0, 0]))
 
-    def forward(self, images_B3HW: Tensor) -> Tensor:
+    def forward(self, images_B3HW: Tensor, maps_BHWC: Tensor | None = None) -> Tensor:
         """For each cell a logit, the way to the box's centre, and the box's log extents."""
         fine = self.fine(images_B3HW.contiguous(memory_format=torch.channels_last))
         middle = self.middle(fine)
+        if maps_BHWC is not None:
+            middle = middle + self.read(maps_BHWC.movedim(-1, 1))
         middle = middle + F.interpolate(self.coarse(middle), middle.shape[2:])
         fine = fine + F.interpolate(self.to_fine(middle), fine.shape[2:], mode="bilinear")
         return self.head(self.mix(fine))
 
-    def find(self, images_B3HW: Tensor, least_chance: float) -> list[tuple[Tensor, Tensor]]:
+    def find(
+        self, images_B3HW: Tensor, maps_BHWC: Tensor | None, least_chance: float
+    ) -> list[tuple[Tensor, Tensor]]:
         """Each picture's boxes and their chances, likeliest first."""
         found = []
         limits_4 = images_B3HW.new_tensor([images_B3HW.shape[3], images_B3HW.shape[2]] * 2)
-        for cells_5HW in self(images_B3HW):
+        for cells_5HW in self(images_B3HW, maps_BHWC):
             chances_HW = cells_5HW[0].sigmoid()
             is_peak_HW = chances_HW == F.max_pool2d(chances_HW[None], 3, 1, 1)[0]
             best = (chances_HW * is_peak_HW).flatten().topk(min(MOST_OBJECTS, chances_HW.numel()))
@@ -72,8 +87,12 @@ def crop_sides(boxes_N4: Tensor) -> Tensor:
     return (_CONTEXT * extents(boxes_N4).amax(dim=1, keepdim=True)).clamp(min=_LEAST_CROPPED)
 
 
-def describer_input(image_3HW: Tensor, boxes_N4: Tensor) -> tuple[Tensor, Tensor]:
-    """Square crops with the box marked in a fourth channel, and where each box lies."""
+def describer_input(
+    image_3HW: Tensor, map_HWC: Tensor | None, boxes_N4: Tensor
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Square crops with the box marked in a fourth channel, where each box lies, and the
+    backbone's features on a grid over it, whose outer cells reach beyond it.
+    """
     size_2 = boxes_N4.new_tensor([image_3HW.shape[2], image_3HW.shape[1]])
     sides_N1, extents_N2 = crop_sides(boxes_N4), extents(boxes_N4)
     crops_N3SS = cut_out(image_3HW, around(centres(boxes_N4), sides_N1) / size_2.repeat(2), CROP)
@@ -82,7 +101,10 @@ def describer_input(image_3HW: Tensor, boxes_N4: Tensor) -> tuple[Tensor, Tensor
     marks_N1SS = inside_N2S[:, :1, None] * inside_N2S[:, 1:, :, None]
     scales_N3 = torch.cat([extents_N2.clamp(min=1), sides_N1], dim=1) / USUAL_EXTENT
     places_N5 = torch.cat([4 * centres(boxes_N4) / size_2 - 2, 2 * scales_N3.log()], dim=1)
-    return torch.cat([crops_N3SS, marks_N1SS], dim=1), places_N5
+    grids_NGGC = boxes_N4.new_zeros(len(boxes_N4), _GRID, _GRID, 0)
+    if map_HWC is not None:
+        grids_NGGC = pooled(map_HWC, around(centres(boxes_N4), 1.6 * extents_N2), _GRID, _GRID)
+    return torch.cat([crops_N3SS, marks_N1SS], dim=1), places_N5, grids_NGGC
 
 
 class ColourReader(nn.Module):
@@ -104,7 +126,7 @@ class ColourReader(nn.Module):
 class Describer(nn.Module):
     """Says whether a box holds an object, where that object's centre is, and its attributes."""
 
-    def __init__(self, values: int, colours: range | None) -> None:
+    def __init__(self, values: int, colours: range | None, features: int = 0) -> None:
         """`colours` are the places of those values that a ColourReader gives."""
         super().__init__()
         self.look = nn.Sequential(
@@ -118,14 +140,26 @@ class Describer(nn.Module):
             nn.Flatten(),
         )
         self.place = nn.Sequential(nn.Linear(5, 64), nn.ReLU())
-        self.mix = nn.Sequential(nn.Linear(128 * (CROP // 16) ** 2 + 64, 192), nn.ReLU())
-        self.head = nn.Linear(192, 3 + values)
+        read = 32 * _GRID**2 + features if features else 0
+        self.mix = nn.Sequential(nn.Linear(128 * (CROP // 16) ** 2 + 64 + read, 192), nn.ReLU())
+        self.head = nn.Linear(192 + features, 3 + values)
+        if features:
+            self.read = nn.Sequential(nn.Linear(features, 32), nn.ReLU(), nn.Flatten())
         self._colours, self.colour = colours, ColourReader(len(colours)) if colours else None
 
-    def forward(self, crops_N4SS: Tensor, places_N5: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def forward(
+        self, crops_N4SS: Tensor, places_N5: Tensor, grids_NGGC: Tensor
+    ) -> tuple[Tensor, Tensor, Tensor]:
         """The logit of an object, the way to its centre in crop sides, and the values' logits."""
         look = self.look(crops_N4SS.contiguous(memory_format=torch.channels_last))
-        said = self.head(self.mix(torch.cat([look, self.place(places_N5)], dim=1)))
+        parts, inside = [look, self.place(places_N5)], []
+        if grids_NGGC.shape[-1]:
+            kept_NC = F.dropout(torch.ones_like(grids_NGGC[:, 0, 0]), _DROPOUT, self.training)
+            grids_NGGC = grids_NGGC * kept_NC[:, None, None]
+            # The head reads these too: a class of a few boxes is best learned by one linear layer.
+            inside = [grids_NGGC[:, 1:-1, 1:-1].mean(dim=(1, 2))]
+            parts += [self.read(grids_NGGC), *inside]
+        said = self.head(torch.cat([self.mix(torch.cat(parts, dim=1)), *inside], dim=1))
         logits_NV = said[:, 3:]
         if self._colours and self.colour:
             start, stop = self._colours.start, self._colours.stop

@@ -4,7 +4,8 @@ import io
 import math
 import string
 import tempfile
-from collections.abc import Iterable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +18,7 @@ from torch import Tensor
 from smtvqa.core.errors import InputError, first_few
 from smtvqa.core.progress import Progress, say
 from smtvqa.core.schema import ATTRIBUTES, IMAGE_HEIGHT, IMAGE_WIDTH, LabelledImage, Scene
+from smtvqa.datasets.boxes import CATEGORY
 from smtvqa.datasets.pictures import find_pictures
 from smtvqa.datasets.scenes import read_scenes
 from smtvqa.vision.boxes import around, centres, extents, shared_areas
@@ -95,6 +97,7 @@ def attributes_in(labelled: Iterable[LabelledImage]) -> dict[str, Sequence[str]]
 
 UNLABELLED = -100  # cross_entropy's ignore_index
 MOST_CLUTTER, CLUTTER_SHARE = 2000, 0.12
+_CLUTTER_WITH_BACKBONE = 16  # which tells it from a photograph at once, and is slow to run
 _EASY, _GRAY_SHARE = 0.12, 0.15
 
 
@@ -107,9 +110,12 @@ class Pictures:
         size: tuple[int, int],
         attributes: Mapping[str, Sequence[str]],
         clutter_rng: np.random.Generator | None = None,
+        has_backbone: bool = False,
     ) -> None:
         self.labelled = [image for source in sources for image in source]
-        extra = min(MOST_CLUTTER, len(self.labelled)) if clutter_rng else 0
+        self.maps: NDArray[np.float16] | None = None  # the backbone's, (rows, H, W, C)
+        most = _CLUTTER_WITH_BACKBONE if has_backbone else MOST_CLUTTER
+        extra = min(most, len(self.labelled)) if clutter_rng else 0
         shape = (len(self.labelled) + extra, size[1], size[0], 3)
         with tempfile.TemporaryFile() as file:
             self.pixels = np.asarray(np.memmap(file, np.uint8, "w+", shape=shape))
@@ -129,6 +135,8 @@ class Pictures:
             np.quantile(extents_N2, 0.95, axis=0) if len(extents_N2) else np.zeros(2)
         )
         self.hardness = [_hardness(boxes_N4) for boxes_N4 in self.boxes]
+        if has_backbone:
+            self.hardness = [*_rarities(self.labelled), *self.hardness[len(self.labelled) :]]
 
         # A source's share grows as the root of its size, so that a few real pictures count.
         odds = np.concatenate([np.full(len(source), len(source) ** -0.5) for source in sources])
@@ -139,12 +147,19 @@ class Pictures:
     def draw(self, rng: np.random.Generator) -> int:
         return int(self._odds.searchsorted(rng.uniform(0, self._odds[-1])))
 
+    def map_at(self, row: int) -> Tensor | None:
+        return None if self.maps is None else torch.from_numpy(self.maps[row]).float()
+
+    def originals(self) -> Iterator[Image.Image]:
+        yield from map(as_labelled, self.labelled)
+        yield from map(Image.fromarray, self.pixels[len(self.labelled) :])
+
     def _decode(self, size: tuple[int, int]) -> None:
         problems = []
         with Progress("reading pictures", len(self.labelled)) as progress:
             for row, image in enumerate(self.labelled):
                 try:
-                    self.pixels[row] = resized(_as_labelled(image), size)
+                    self.pixels[row] = resized(as_labelled(image), size)
                 except InputError as error:
                     problems.append(str(error))
                 progress.advance()
@@ -152,7 +167,7 @@ class Pictures:
             raise InputError(first_few(problems, "\n", shown=10))
 
 
-def _as_labelled(image: LabelledImage) -> Image.Image:
+def as_labelled(image: LabelledImage) -> Image.Image:
     picture = load_image(image.path)
     if image.size and not math.isclose(
         picture.width / picture.height, image.size[0] / image.size[1], rel_tol=0.02
@@ -197,6 +212,18 @@ def _hardness(boxes_N4: Tensor) -> Tensor:
     shared_NN = shared_areas(wider_N4, boxes_N4).fill_diagonal_(0)
     covered_N = shared_NN.sum(dim=1) / extents(wider_N4).prod(dim=1)
     return (_EASY + 1.8 * covered_N).clamp(max=1)
+
+
+def _rarities(labelled: Sequence[LabelledImage]) -> list[Tensor]:
+    """How often to show each object of a photograph, against class imbalance."""
+    counts = Counter(it.get(CATEGORY) for image in labelled for it in image.attributes)
+    usual = float(np.median(list(counts.values())))
+    return [
+        (usual / torch.tensor([counts[it.get(CATEGORY)] for it in image.attributes]))
+        .sqrt()
+        .clamp(max=1)
+        for image in labelled
+    ]
 
 
 def _scaled(shares: NDArray[np.floating], size: tuple[int, ...]) -> Tensor:
