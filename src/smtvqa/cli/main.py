@@ -15,6 +15,13 @@ from smtvqa.core.progress import say
 
 
 @app.callback()
+def _before_the_command(context: typer.Context) -> None:
+    if context.invoked_subcommand in ("ask", "explain"):
+        gc.disable()  # their time goes on imports, which leave no garbage
+        context.call_on_close(gc.enable)
+    _share_under_torchrun(context)
+
+
 def _share_under_torchrun(context: typer.Context) -> None:
     if "TORCHELASTIC_RUN_ID" not in os.environ or os.environ.get("WORLD_SIZE") == "1":
         return

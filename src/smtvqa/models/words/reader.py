@@ -79,7 +79,9 @@ class Reader(nn.Module):
         self.question_head = nn.Linear(4 * width, sum(self._question_sizes.values()))
         self.mentions = nn.Parameter(torch.zeros(sizes.tokens, len(attributes)))
         self.asking = nn.Linear(4 * width, 2 * _KEY_WIDTH + 1)
-        self.reach = nn.Parameter(torch.linspace(-1, 1, 2 * _REACH + 1).abs().neg() / 4)
+        # From a list: arithmetic without a device would import torch's compiler, for a second.
+        reach = [-abs(it) / _REACH / 4 for it in range(-_REACH, _REACH + 1)]
+        self.reach = nn.Parameter(torch.tensor(reach))
         for head in (self.word_head, self.question_head):
             nn.init.zeros_(head.weight)
             nn.init.zeros_(head.bias)
