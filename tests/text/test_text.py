@@ -1,12 +1,14 @@
 import numpy as np
+import pyarrow as pa
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from smtvqa.core.errors import InputError
 from smtvqa.core.schema import Parses, clean_question
+from smtvqa.data import questions
 from smtvqa.data.dataset import EncodedSplit
-from smtvqa.text.phrases import CUTTERS, NO_PHRASE, usual_roles
+from smtvqa.text.phrases import _ROLE_OF_TAG, CUTTERS, NO_PHRASE, usual_roles, usual_tags
 
 
 def parses_of(*questions):
@@ -139,3 +141,21 @@ def test_the_cutter_of_words_keeps_marks_and_leaves_out_unknown_words():
     known = dict.fromkeys(["a", "cube", "?"], "other")
     numbers_WK = CUTTERS["words"](parses_of(*questions), known)
     assert numbers_WK[:, 0].tolist() == [0, NO_PHRASE, 1, 2, 0]
+
+
+def test_a_sample_of_parses_gives_the_same_words_and_roles_as_all(monkeypatch):
+    monkeypatch.setattr(questions, "_PARSES_A_WORD", 20)
+    things = [f"{a} {b}" for a in ("red", "small", "shiny") for b in ("cube", "ball", "cylinder")]
+    asked = [f"Is the {a} behind the {b}?" for a in things for b in things] * 3
+    table = pa.table({"question": [*asked, "Why isn't the zebra's hat green/blue?"]})
+    parse, counts = questions.parse_columns, []
+    monkeypatch.setattr(questions, "parse_columns", lambda it: counts.append(len(it)) or parse(it))
+    sampled, whole = questions.usual_parse_columns(table), parse(table)
+
+    def roles(columns):
+        flat = (columns[it].combine_chunks().flatten().to_pylist() for it in ("words", "tags"))
+        return {word: _ROLE_OF_TAG.get(tag) for word, tag in usual_tags(*flat).items()}
+
+    assert sampled["words"].to_pylist() == whole["words"].to_pylist()
+    assert roles(sampled) == roles(whole)
+    assert roles(sampled)["zebra"] and counts[0] < len(table)

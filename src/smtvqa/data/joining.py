@@ -19,6 +19,7 @@ from smtvqa.data.copies import Listing
 from smtvqa.data.inputs import Fetched, Input
 from smtvqa.data.prepared import PICTURE_KEY, Provenance, Split
 from smtvqa.data.questions import Questions
+from smtvqa.data.spec import InputSpec
 from smtvqa.text.parser import parser_identity
 
 
@@ -74,21 +75,21 @@ class Unjoined:
             table, self.questions.benchmark, keys.drop_null().to_numpy(), self._thumbnails
         )
 
-    def joined(self, extractor: str, only_answered: bool, reads_parses: bool) -> Split:
+    def joined(self, extractor: str, only_answered: bool, inputs: InputSpec) -> Split:
         questions, fetched = self.questions, self._fetched
         is_kept = pc.is_in(questions.table["image"], pa.array(list(fetched.rows), pa.string()))
         if only_answered:
             is_kept = pc.and_(is_kept, questions.table["answer"].is_valid())
         if not pc.any(is_kept).as_py():
             raise InputError(f"{questions.label}: no question has a usable {self._regions.noun}")
-        table, left_out = questions.parsed(reads_parses), None
+        table, left_out = questions.parsed(inputs.reads_parses, inputs.only_roles), None
         if len(rows := np.flatnonzero(~is_kept.to_numpy())):
             say(f"{questions.label}: leaving out {len(rows):,} of {len(table):,} questions")
             left_out = table.take(rows).append_column("row", pa.array(rows))
             table = table.filter(is_kept)
         # Runs store the fingerprint, so it covers the content and nothing that a release changes.
         fingerprint = short_hash(questions.digests, fetched.digest)
-        parser = parser_identity(reads_parses)
+        parser = parser_identity(inputs.reads_parses)
         made = Provenance(questions.label, fingerprint, parser, extractor, questions.benchmark.name)
         table = table.append_column(PICTURE_KEY, self._keys(table))
         split = Split.joined(made, table, fetched.store, fetched.rows, left_out)

@@ -2,7 +2,7 @@
 
 import itertools
 import json
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -18,12 +18,20 @@ from smtvqa.core.schema import Example
 from smtvqa.datasets.base import Benchmark, Notes, QuestionFile
 from smtvqa.datasets.benchmarks import PLAIN
 from smtvqa.datasets.tables.pictures import embedded_pictures
-from smtvqa.text.parser import foreign_places, parse_in_blocks, parser_identity, split_words
+from smtvqa.text.parser import (
+    foreign_places,
+    parse_in_blocks,
+    parser_identity,
+    parsers_words,
+    split_words,
+)
+from smtvqa.text.phrases import usual_tags
 from smtvqa.world.programs import spelt
 
 _TEXT, _TEXTS = pa.string(), pa.list_(pa.string())
 PARSE_COLUMNS = pa.schema({"words": _TEXTS, "tags": _TEXTS, "heads": pa.list_(pa.int16())})
 _CACHE_FORMAT = 5
+FEWEST_TO_SAMPLE, _PARSES_A_WORD = 20_000, 500
 _QUESTIONS_PER_CHUNK, _QUESTIONS_TO_TELL_LANGUAGE = 20_000, 500
 
 
@@ -66,11 +74,16 @@ class Questions:
                 "Translate them; the answers may stay as they are."
             )
 
-    def parsed(self, reads_parses: bool) -> pa.Table:
-        key = short_hash(self._key, parser_identity(reads_parses))
+    def parsed(self, reads_parses: bool, only_roles: bool = False) -> pa.Table:
+        is_sampled = only_roles and len(self.table) > FEWEST_TO_SAMPLE
+        key = short_hash(
+            self._key, parser_identity(reads_parses), *(["sampled"] if is_sampled else [])
+        )
         if (parses := _cached(key) if reads_parses else _word_columns(self.table)) is None:
             say(f"preparing {self.label}")
-            _store(key, parses := parse_columns(self.table))
+            _store(
+                key, parses := (usual_parse_columns if is_sampled else parse_columns)(self.table)
+            )
         return beside(self.table.drop_columns("place"), parses)
 
     def _read(self) -> pa.Table:
@@ -159,11 +172,28 @@ def parse_columns(table: pa.Table, reads_parses: bool = True) -> pa.Table:
     return pa.concat_tables(blocks).take(pc.index_in(table["question"], distinct.combine_chunks()))
 
 
-def _word_columns(table: pa.Table) -> pa.Table:
+def usual_parse_columns(table: pa.Table) -> pa.Table:
+    """Each word has the tag of its usual role, which a sample shows. It is its own head.
+
+    The sample has every question with a rare word, and many for each of the others.
+    """
+    columns = _word_columns(table, parsers_words)
+    words = columns["words"].combine_chunks()
+    coded = words.flatten().dictionary_encode()
+    word_W, question_W = coded.indices.to_numpy(), pc.list_parent_indices(words).to_numpy()
+    draw_W = np.random.default_rng(0).random(len(table))[question_W]
+    sample = np.unique(question_W[draw_W * np.bincount(word_W)[word_W] < _PARSES_A_WORD])
+    parsed = parse_columns(table.take(sample))
+    usual = usual_tags(*(pc.list_flatten(parsed[it]).to_pylist() for it in ("words", "tags")))
+    tags = pa.array([usual.get(it, "") for it in coded.dictionary.to_pylist()], _TEXT)
+    return columns.set_column(1, "tags", pa.ListArray.from_arrays(words.offsets, tags.take(word_W)))
+
+
+def _word_columns(table: pa.Table, split: Callable[[str], list[str]] = split_words) -> pa.Table:
     """Each word is its own head. What stands between spaces repeats, and is split only once."""
     spaced = pc.utf8_split_whitespace(table["question"]).combine_chunks()
     runs = spaced.flatten().dictionary_encode()
-    pieces = pa.array(map(split_words, runs.dictionary.to_pylist()), _TEXTS).take(runs.indices)
+    pieces = pa.array(map(split, runs.dictionary.to_pylist()), _TEXTS).take(runs.indices)
     words, starts = pieces.flatten(), pieces.offsets.take(spaced.offsets).to_numpy()
     heads = np.arange(len(words)) - np.repeat(starts[:-1], np.diff(starts))
     columns = words, pa.repeat("", len(words)), pa.array(heads, pa.int16())

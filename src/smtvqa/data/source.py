@@ -104,8 +104,9 @@ class Source:
         )
         return self._with(inputs=inputs, _unjoined={})
 
-    def for_model(self, reads_parses: bool) -> Self:
-        return self._with(inputs=replace(self.inputs, reads_parses=reads_parses))
+    def for_model(self, reads_parses: bool, only_roles: bool = False) -> Self:
+        inputs = replace(self.inputs, reads_parses=reads_parses, only_roles=only_roles)
+        return self._with(inputs=inputs)
 
     def with_reading(self, reading: Reading) -> Self:
         return self._with(reading=reading)
@@ -266,7 +267,7 @@ class Source:
         refuse_or_skip([*gaps, *damaged], self.inputs.skip_unusable, "entries")
         extractor = self.inputs.identity or SCENE
         return {
-            name: self._labelled(it.joined(extractor, it in needing, self.inputs.reads_parses))
+            name: self._labelled(it.joined(extractor, it in needing, self.inputs))
             for name, it in parts.items()
         }
 

@@ -31,6 +31,7 @@ class InputSpec:
     skip_unusable: bool = False
     is_resumed: bool = False  # then the run's fingerprint vouches for what is joined
     reads_parses: bool = True  # as the model says. If not, questions are only split into words
+    only_roles: bool = False  # as the model says, in training. Then a sample is parsed
 
     @classmethod
     def of(

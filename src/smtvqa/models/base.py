@@ -30,6 +30,7 @@ class Model(nn.Module):
     ] = {}  # any settings, such as learning_rate; below a preset
     cutter: ClassVar[str] = "heads"  # which of text.phrases.CUTTERS fills `Batch.phrases_BLW`
     reads_parses: ClassVar[bool] = True  # if not, spaCy never runs, and there are no tags or heads
+    reads_only_roles: ClassVar[bool] = False  # each word's usual one, and no tag or head
     module_names: tuple[str, ...] = ()
     searches: ClassVar[bool] = False  # training shows it answers, and equal questions together
     bytes_a_pair: ClassVar[int] = 0  # of a picture's regions, that it takes outside of autograd

@@ -42,6 +42,11 @@ def split_words(text: str) -> list[str]:
     return _PIECE.findall(text.lower().replace("\N{RIGHT SINGLE QUOTATION MARK}", "'"))
 
 
+def parsers_words(text: str) -> list[str]:
+    """As a parse has them, in a hundredth of its time."""
+    return [it.lower_ for it in _pipeline(locate_parser()).tokenizer(text)]
+
+
 def parse_in_blocks(questions: Sequence[str]) -> Iterator[list[Parse]]:
     """Parses in the order of the questions, from all cores where that pays."""
     folder = locate_parser()

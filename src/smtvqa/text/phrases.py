@@ -5,7 +5,8 @@ Numbers start at 0 in each question, and NO_PHRASE fills the rest.
 """
 
 import unicodedata
-from collections.abc import Callable, Mapping
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,7 +22,7 @@ _ROLE_OF_TAG = {
     **dict.fromkeys(("appos", "attr", "conj", "dobj", "nsubj", "nsubjpass", "pobj"), _NOUN),
     "cc": _CONJUNCTION,
 }
-_CLAUSE_ENDS = (";", ".", "?", "!")
+CLAUSE_ENDS = (";", ".", "?", "!")
 
 
 def heads_with_children(parses: Parses, _: Mapping[str, str]) -> Ints:
@@ -60,7 +61,7 @@ def chunks(parses: Parses, roles: Mapping[str, str]) -> Ints:
     )
     opens_W &= is_word_W
 
-    ends_clause_W = np.isin(parses.word_list, _CLAUSE_ENDS)[parses.words_W]
+    ends_clause_W = np.isin(parses.word_list, CLAUSE_ENDS)[parses.words_W]
     opens_clause_W = np.roll(ends_clause_W, 1)
     opens_clause_W[parses.starts[:-1]] = True
     clause_W = np.cumsum(opens_clause_W) - 1
@@ -86,6 +87,19 @@ def usual_roles(parses: Parses) -> dict[str, str]:
     )
     winners = votes.reshape(-1, len(ROLES)).argmax(axis=1)
     return dict(sorted(zip(parses.word_list, (ROLES[role] for role in winners), strict=True)))
+
+
+def usual_tags(words: Sequence[str], tags: Sequence[str]) -> dict[str, str]:
+    """For each word, the commonest of those tags that give it its usual role."""
+    counts, votes = Counter(zip(words, tags, strict=True)), Counter[tuple[str, int]]()
+    for (word, tag), count in counts.items():
+        votes[word, _ROLE_OF_TAG.get(tag, _OTHER)] += count
+
+    def rank(word_and_tag: tuple[str, str]) -> tuple[int, int, int]:
+        role = _ROLE_OF_TAG.get(word_and_tag[1], _OTHER)
+        return votes[word_and_tag[0], role], -role, counts[word_and_tag]
+
+    return dict(sorted(counts, key=rank))
 
 
 def _in_group_with(marked_W: NDArray[np.bool_], group_W: Ints) -> NDArray[np.bool_]:

@@ -111,7 +111,7 @@ def train(
         opened = for_training(opened, split, val_split)
         if goes_by_data:
             config = _config(chosen_for(opened, overrides), None, overrides, None, None)
-        opened = opened.for_model(config.reads_parses)
+        opened = opened.for_model(config.reads_parses, config.model_type.reads_only_roles)
         before = stored.inherited if stored else parent.seen if parent else TrainedOn()
         held = partial(held_back_by, stored) if stored else None
         train_data, val_data = training_splits(opened, before, held)

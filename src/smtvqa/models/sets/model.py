@@ -98,6 +98,7 @@ def _check_names(
 class SMTSets(Model):
     settings_type = SetsSettings
     cutter = "chunks"
+    reads_only_roles = True
     negators_X: Tensor
 
     def __init__(self, settings: SetsSettings, sizes: Sizes) -> None:

@@ -16,6 +16,7 @@ from smtvqa.models.words.program import (
     question_options,
     word_options,
 )
+from smtvqa.text.phrases import CLAUSE_ENDS
 
 # Adam moves every weight at one pace. These factors set the pace of each kind.
 EMBEDDING_PACE, VOTE_PACE, MENTION_PACE, QUESTION_PACE = 8.0, 15.0, 10.0, 0.5
@@ -26,7 +27,6 @@ LABEL_BIAS, NUMERAL_BIAS, IMPLIED_BIAS, IMPOSSIBLE = 10.0, 3.0, -3.0, -1000.0
 CLAUSE_BIAS = 6.0
 _NEIGHBOURS, _KEY_WIDTH, _REACH = 2, 16, 8
 _UNNAMED_BIAS = -2.0  # of each attribute in an aspect, so that a pair needs both named
-_CLAUSE_ENDS = (";", ".", "?", "!")
 _CARDINALS = (
     "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen "
     "fifteen sixteen seventeen eighteen nineteen twenty"
@@ -176,7 +176,7 @@ def _known_before_training(texts: Sequence[str], attributes: Attributes) -> dict
                 ).float(),
                 (0, 1),
             ),
-            "ends_clause_T": torch.tensor([it in _CLAUSE_ENDS for it in texts]),
+            "ends_clause_T": torch.tensor([it in CLAUSE_ENDS for it in texts]),
         }
 
 
