@@ -13,15 +13,21 @@ import torch.nn.functional as F
 from PIL import Image
 from tokenizers import Regex, Tokenizer, models, normalizers, pre_tokenizers
 from torch import Tensor
-from torch.nn.utils.rnn import pad_sequence
 
 from smtvqa.core import hub
 from smtvqa.vision.boxes import around
-from smtvqa.vision.images import resized
-from smtvqa.vision.open_vocabulary.transformer import Linear, Norm, Precision, Weights, layers_of
+from smtvqa.vision.open_vocabulary.transformer import (
+    Linear,
+    Norm,
+    PatchEmbedding,
+    Precision,
+    Weights,
+    layers_of,
+)
 
 FILES = (hub.CONFIG, hub.WEIGHTS, "vocab.json", "merges.txt")
 _MEAN, _STD = (0.48145466, 0.4578275, 0.40821073), (0.26862954, 0.26130258, 0.27577711)
+_PROMPTS = ("a photo of a {}", "a {}", "a photo of the small {}", "a photo of the large {}")
 _START, _END = "<|startoftext|>", "<|endoftext|>"
 _WORD = r"'s|'t|'re|'ve|'m|'ll|'d|[\p{L}]+|[\p{N}]|[^\s\p{L}\p{N}]+"
 
@@ -41,10 +47,9 @@ class Proposals:
 class BoxNetwork:
     def __init__(self, weights: Weights, config: Any, precision: Precision) -> None:
         own, dtype = weights.under("owlvit.vision_model"), precision.dtype
-        self._side, self._patch = config["image_size"], config["patch_size"]
-        self._device, epsilon = precision.device, config["layer_norm_eps"]
-        filters_DI = own["embeddings.patch_embedding.weight"].permute(0, 2, 3, 1).flatten(1)
-        self._embed = Linear(filters_DI, filters_DI.new_zeros(len(filters_DI)), dtype)
+        epsilon, filters = config["layer_norm_eps"], own["embeddings.patch_embedding.weight"]
+        no_bias = filters.new_zeros(len(filters))
+        self._embed = PatchEmbedding(filters, no_bias, config["image_size"], dtype, _MEAN, _STD)
         self._first_D = own["embeddings.class_embedding"]
         self._positions_TD = own["embeddings.position_embedding.weight"]
         self._before, self._after = (
@@ -61,8 +66,7 @@ class BoxNetwork:
         )
 
     def __call__(self, image: Image.Image) -> Proposals:
-        patches_NI = patches(image, self._side, self._patch, _MEAN, _STD).to(self._device)
-        state_TD = torch.cat([self._first_D[None], self._embed(patches_NI)]) + self._positions_TD
+        state_TD = torch.cat([self._first_D[None], self._embed(image)]) + self._positions_TD
         state_1TD = self._before(state_TD)[None]
         for layer in self._layers:
             state_1TD = layer(state_1TD)
@@ -70,23 +74,13 @@ class BoxNetwork:
         hidden_ND = state_ND = self._merged(state_TD[1:] * state_TD[:1])
         for dense in self._box_head:
             hidden_ND = F.gelu(dense(hidden_ND))
-        boxes_N4 = (self._box_out(hidden_ND).cpu() + _box_bias(self._side // self._patch)).sigmoid()
+        boxes_N4 = (self._box_out(hidden_ND).cpu() + _box_bias(self._embed.count)).sigmoid()
         return Proposals(
             around(boxes_N4[:, :2], boxes_N4[:, 2:]).clamp(0, 1),
             F.normalize(self._class_head(state_ND).float(), dim=1).cpu(),
             self._shift(state_ND)[:, 0].cpu(),
             F.elu(self._scale(state_ND))[:, 0].cpu() + 1,
         )
-
-
-def patches(
-    image: Image.Image, side: int, patch: int, mean: Sequence[float], std: Sequence[float]
-) -> Tensor:
-    """The picture, squeezed to a square, with a row for each patch. Channels come last."""
-    pixels = torch.from_numpy(resized(image, (side, side))).view(-1, patch, side // patch, patch, 3)
-    pixels_NI = pixels.transpose(1, 2).reshape(-1, 3 * patch**2).float()
-    mean_I, std_I = (255 * torch.tensor(it).repeat(patch**2) for it in (mean, std))
-    return pixels_NI.sub_(mean_I).div_(std_I)
 
 
 def _box_bias(count: int) -> Tensor:
@@ -99,21 +93,28 @@ def _box_bias(count: int) -> Tensor:
 class TextNetwork:
     def __init__(self, folder: Path, weights: Weights, config: Any, precision: Precision) -> None:
         own = weights.under("owlvit.text_model")
-        self._words_VD = own["embeddings.token_embedding.weight"]
+        self._weights = own
         self._positions_TD = own["embeddings.position_embedding.weight"]
         self._layers = layers_of(own, config, replace(precision, has_int8=False))
         self._after = Norm(own, "final_layer_norm", config["layer_norm_eps"])
         self._projection_ED = weights["owlvit.text_projection.weight"]
         self._tokenizer = _clip_tokenizer(folder)
+        self.width = len(self._projection_ED)
 
     def __call__(self, phrases: Sequence[str]) -> Tensor:
-        """Embeddings of length 1, as (P, E)."""
+        """Embeddings of length 1, as (P, E), each the mean over several prompts."""
+        each = self.sentences([prompt.format(it) for it in phrases for prompt in _PROMPTS])
+        return F.normalize(each.unflatten(0, (len(phrases), -1)).mean(dim=1), dim=1)
+
+    def sentences(self, sentences: Sequence[str]) -> Tensor:
         start, end = map(self._tokenizer.token_to_id, (_START, _END))
         most = len(self._positions_TD) - 2
-        rows = [[start, *self._tokenizer.encode(it).ids[:most], end] for it in phrases]
+        rows = [[start, *self._tokenizer.encode(it).ids[:most], end] for it in sentences]
         # No token sees those after it, so the padding changes nothing.
-        ids_PT = pad_sequence([torch.tensor(row) for row in rows], batch_first=True)
-        state_PTD = self._words_VD[ids_PT] + self._positions_TD[: ids_PT.shape[1]]
+        length = max(map(len, rows))
+        ids = [row + [end] * (length - len(row)) for row in rows]
+        words_PTD = self._weights.rows("embeddings.token_embedding.weight", ids)
+        state_PTD = words_PTD + self._positions_TD[:length]
         for layer in self._layers:
             state_PTD = layer(state_PTD, is_causal=True)
         last_PD = state_PTD[range(len(rows)), [len(row) - 1 for row in rows]]

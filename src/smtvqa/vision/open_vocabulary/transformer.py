@@ -3,14 +3,17 @@
 B batch, T tokens, D width, I inputs, O outputs. The weights have the names of transformers' CLIP.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
 import torch
 import torch.nn.functional as F
+from PIL import Image
 from torch import Tensor
 
 from smtvqa.core.hardware import best_device
+from smtvqa.vision.images import resized
 
 _INT8_MOST = 127
 _QUICK_GELU = 1.702  # x * sigmoid(1.702 x), which is SiLU between two scaled layers
@@ -40,6 +43,13 @@ class Weights:
 
     def __getitem__(self, name: str) -> Tensor:
         return self._file.get_tensor(self._prefix + name).to(self._device, torch.float32)
+
+    def rows(self, name: str, ids: Sequence[Sequence[int]]) -> Tensor:
+        """Of a table of words, which can be most of the file, and so is left there."""
+        table = self._file.get_slice(self._prefix + name)
+        rows = {it: table[it] for it in set().union(*ids)}
+        found = torch.stack([torch.stack([rows[it] for it in own]) for own in ids])
+        return found.to(self._device, torch.float32)
 
     def under(self, name: str) -> "Weights":
         return Weights(self._file, self._device, f"{self._prefix}{name}.")
@@ -97,6 +107,7 @@ class Layer:
         joined = (torch.cat([scale * q, k, v]) for q, k, v in zip(query, key, value, strict=True))
         self._attention_in = linear(next(joined), next(joined), dtype)
         self._attention_out = linear(*weights.layer("self_attn.out_proj"), dtype)
+        # The exact GELU stands in for SigLIP's approximation, which is five times as slow.
         is_quick = config["hidden_act"] == "quick_gelu"
         self._activation, gain = (F.silu, _QUICK_GELU) if is_quick else (F.gelu, 1.0)
         (up_OI, up_O), (down_OI, down_O) = weights.layer("mlp.fc1"), weights.layer("mlp.fc2")
@@ -120,3 +131,30 @@ def _attend(query: Tensor, key: Tensor, value: Tensor, is_causal: bool) -> Tenso
 def layers_of(weights: Weights, config: Any, precision: Precision) -> list[Layer]:
     count = config["num_hidden_layers"]
     return [Layer(weights.under(f"encoder.layers.{n}"), config, precision) for n in range(count)]
+
+
+class PatchEmbedding:
+    """Squeezes the picture to a square, and gives a row for each patch."""
+
+    def __init__(
+        self,
+        filters_D3PP: Tensor,
+        bias_D: Tensor,
+        side: int,
+        dtype: torch.dtype,
+        mean: Sequence[float],
+        std: Sequence[float],
+    ) -> None:
+        self._side, self._patch = side, filters_D3PP.shape[-1]
+        self.count = side // self._patch  # along a side
+        self._linear = Linear(filters_D3PP.movedim(1, 3).flatten(1), bias_D, dtype)
+        self._mean_I, self._std_I = (
+            255 * bias_D.new_tensor(it).repeat(self._patch**2) for it in (mean, std)
+        )
+
+    def __call__(self, image: Image.Image) -> Tensor:
+        pixels = torch.from_numpy(resized(image, (self._side, self._side))).to(self._mean_I.device)
+        grid = pixels.view(self.count, self._patch, self.count, -1).transpose(1, 2)
+        return self._linear(
+            grid.reshape(self.count**2, -1).float().sub_(self._mean_I).div_(self._std_I)
+        )
