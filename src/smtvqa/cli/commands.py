@@ -135,7 +135,7 @@ def generate(
     ] = None,
     from_scenes: Annotated[
         Path | None,
-        Option("--from", help="Ask in everyday English about these scenes, or these COCO boxes."),
+        Option("--from", help="Ask in everyday English about these scenes, or these boxes."),
     ] = None,
     english: Annotated[
         bool, Option("--english", help="Ask in everyday English, without programs.")
@@ -203,6 +203,9 @@ def trust(
 def train(
     source: Source,
     out: Annotated[Path, Option(help="A new folder for the run.")],
+    questions: Annotated[
+        Path | None, Option(help="Where SOURCE is boxes: a table of questions with further words.")
+    ] = None,
     preset: Annotated[
         str | None, Option(help="See presets, or a .toml file. Default: by the data.")
     ] = None,
@@ -221,7 +224,7 @@ def train(
     embeddings: Embeddings = None,
     seed: Annotated[int | None, Option(help="Default: 0.")] = None,
     steps: Annotated[
-        int | None, Option(help="The length of the run. Default: the preset's.")
+        int | None, Option(help="The length of the run, or of its detector's training.")
     ] = None,
     settings: Annotated[
         list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a setting. Repeatable.")
@@ -231,8 +234,10 @@ def train(
         bool, Option("--tensorboard", help="Also write the metrics as events, in the run's folder.")
     ] = False,
 ) -> None:
-    """Train a model from questions and answers."""
+    """Train a model from questions and answers, or from boxes in COCO, VOC or YOLO format."""
     done = smtvqa.train(**keywords(locals()))
+    if done.boxes:
+        return tables.print_box_scores(done.folder, done.boxes)
     print(
         f"{done.folder}: {done.steps:,} steps in {done.seconds:,.0f} s. "
         f"Best validation accuracy: {done.val_accuracy:.1f}% at step {done.best_step:,}, "

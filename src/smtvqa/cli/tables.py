@@ -1,7 +1,9 @@
 """Results as tables on standard output."""
 
 import json
+import shlex
 from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 from textwrap import shorten
 from typing import TYPE_CHECKING, Any
 
@@ -16,6 +18,7 @@ if TYPE_CHECKING:
     from smtvqa.explain.answer import Answer
     from smtvqa.inference.evaluation import Comparison, Evaluation
     from smtvqa.studies.demo import DemoScores
+    from smtvqa.training.from_boxes import BoxScores
     from smtvqa.vision.detector.scoring import DetectorScore
 
 _INPUT_NOTES = {
@@ -139,6 +142,18 @@ def print_detector_scores(scores: Mapping[str, "DetectorScore"]) -> None:
         total = ["all (mAP)", f"{score.objects:,}", *map(percent, overall), ""]
         print(f"\n{source}, in percent, at an overlap of 0.5:")
         print_table(["class", "objects", "precision", "recall", "AP", "count right"], rows, [total])
+
+
+def print_box_scores(run: Path, scores: "BoxScores") -> None:
+    print_detector_scores(scores.detector)
+    if it := scores.from_pixels:
+        print(
+            f"From pixels, the run answers {it.percent:.1f}% of {it.questions:,} generated "
+            "questions about held-back pictures."
+        )
+    if it := scores.own_questions:
+        print(f"It answers {it.percent:.1f}% of your {it.questions:,}, which it was trained on.")
+    print(f"Ask it: smtvqa ask PICTURE {shlex.quote(scores.example)} --run {shlex.quote(str(run))}")
 
 
 def print_demo(results: Mapping[str, "DemoScores"], held_out: str) -> None:

@@ -27,7 +27,7 @@ def generate(
     """Write `scenes` training scenes (1,000) and a tenth as many for validation, with questions.
 
     With `english` the questions are in everyday English and have no programs. `from_scenes` asks
-    those of a file of scenes, or of boxes in COCO's JSON, in place of new scenes.
+    those of a file of scenes, or of boxes in COCO, VOC or YOLO format, in place of new scenes.
     Questions that match a `hold_out` pattern appear only in a test split, on scenes of its own.
     With `cogent` the splits are CoGenT's: trainA and valA in one palette, valB in the other.
     Returns the number of questions in each split.
@@ -60,8 +60,11 @@ def generate(
     held_out = everyday.named_patterns(specs)
     with new_folder(Path(out)) as folder:
         if from_scenes is None:
-            splits = generator.split_sizes(count, bool(held_out), cogent)
-            generator.write_scenes(folder, splits, seed, images)
+            sizes, are_boxes = generator.split_sizes(count, bool(held_out), cogent), False
+            generator.write_scenes(folder, sizes, seed, images)
+            splits = list(sizes)
         else:
-            splits = everyday.copy_scenes(Path(from_scenes), folder, bool(held_out), seed)
-        return everyday.write_questions(folder, list(splits), questions, held_out, seed)
+            splits, are_boxes = everyday.copy_scenes(
+                Path(from_scenes), folder, bool(held_out), seed
+            )
+        return everyday.write_questions(folder, splits, questions, held_out, seed, are_boxes)

@@ -32,8 +32,9 @@ from smtvqa.datasets.pictures import find_pictures
 from smtvqa.vision.choice import fitting_extractor
 from smtvqa.vision.detector.model import Detector
 from smtvqa.vision.extractor import DETECTOR_FILE, SCENE, Extractor, digest, is_generic
+from smtvqa.world.layout import LAYOUTS
 
-HELD_OUT_FILE = "held-out.txt"
+HELD_OUT_FILE, LAYOUT_FILE = "held-out.txt", "layout.txt"
 _MANIFEST, _ALL_ROWS = "prepared.json", "all_rows.parquet"
 _MEND_ADVICE = "--skip-unusable passes over no malformed row, and over no whole split."
 _PICTURES_TO_CHOOSE_BY, _PICTURES_TO_TRY = 24, 1000
@@ -274,8 +275,16 @@ class Source:
     @property
     def held_out(self) -> list[str]:
         """The compositions that `generate` kept for the test split."""
-        path = (self.path if self.path.is_dir() else self.path.parent.parent) / HELD_OUT_FILE
-        return path.read_text("utf-8").splitlines() if path.is_file() else []
+        return self._note(HELD_OUT_FILE).splitlines()
+
+    @property
+    def layout(self) -> str:
+        """What the relations mean in questions that `generate` asked about boxes. Otherwise ""."""
+        return name if (name := self._note(LAYOUT_FILE).strip()) in LAYOUTS else ""
+
+    def _note(self, name: str) -> str:
+        path = (self.path if self.path.is_dir() else self.path.parent.parent) / name
+        return path.read_text("utf-8", "replace") if path.is_file() else ""
 
     def save_prepared(self, splits: Mapping[str, Split], out: Path) -> None:
         with new_folder(out) as folder:
@@ -283,8 +292,8 @@ class Source:
                 split.save(folder / name)
             if self.detector_file:
                 shutil.copyfile(self.detector_file, folder / DETECTOR_FILE)
-            if self.held_out:
-                (folder / HELD_OUT_FILE).write_text("\n".join(self.held_out), "utf-8")
+            for name in filter(self._note, (HELD_OUT_FILE, LAYOUT_FILE)):
+                (folder / name).write_text(self._note(name), "utf-8")
             if self.is_table and len(splits) > 1:
                 pq.write_table(self._rows_of(list(splits)), folder / _ALL_ROWS, compression="zstd")
             manifest = {"benchmark": self.benchmark.name, "reading": asdict(self.reading)}

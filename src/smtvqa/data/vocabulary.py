@@ -39,6 +39,8 @@ class Vocabulary:
     counts: list[str]  # the answers that can be counts
     numerals_may_name: bool
     attributes: Attributes | None  # of true scenes or a detector: what the features indicate
+    # Of a run from boxes: the word that each spelling of a label's name stands for.
+    names: dict[str, str] | None = None
 
     @classmethod
     def learn(cls, train: Split, most_tokens: int, most_answers: int | None = None) -> Self:
@@ -122,6 +124,7 @@ class Vocabulary:
             tokenizer = WordTokenizer.from_json((folder / _TOKENIZER).read_text("utf-8"))
             vocabulary = cls(tokenizer, **migrated(lists))
             _ = vocabulary.sizes, dict(vocabulary.roles)  # fails on values of the wrong kind
+            _ = [key + word for key, word in (vocabulary.names or {}).items()]
             if (named := vocabulary.attributes) is not None and (
                 len(columns_of(named)) + 2 != len(vocabulary.feature_mean)
             ):

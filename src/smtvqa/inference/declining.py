@@ -44,7 +44,9 @@ def reasons_to_decline(
     """For each question. What a run cannot read comes first, for its doubt may stem from that."""
     data = reworded.typed
     # An empty true scene is known to be empty. An empty result may be a picture of anything.
-    sees_nothing = (data.region_counts == 0) & (data.provenance.extractor != SCENE)
+    # But a run from boxes gets its user's own pictures, where "none" is an answer like any other.
+    is_trusted = data.provenance.extractor == SCENE or vocabulary.names is not None
+    sees_nothing = (data.region_counts == 0) & (not is_trusted)
     with_hint, advice = cache(lambda it: _with_hint(it, vocabulary)), _words_to_try(vocabulary)
     nothing = "It finds no object that it knows in the picture."
     if data.provenance.extractor.startswith(f"{CLEVR}#"):
@@ -77,7 +79,7 @@ def _words_to_try(vocabulary: Vocabulary) -> str:
     groups = [
         f"{name} ({first_few(known, shown=_SHOWN_VALUES)})"
         for name, values in (vocabulary.attributes or {}).items()
-        if (known := [it for it in values if it.lower() in vocabulary.roles])
+        if (known := [it for it in values if vocabulary.names or it.lower() in vocabulary.roles])
     ]
     if not groups:
         return "Try the words of the questions that it was trained on."

@@ -112,7 +112,7 @@ def as_typed(words: Sequence[str], question: str) -> Iterator[str]:
     letters = iter(question)
     for word in words:
         typed = ""
-        while len(typed.strip().lower()) < len(word) and (letter := next(letters, "")):
+        while len("".join(typed.lower().split())) < len(word) and (letter := next(letters, "")):
             typed += letter
         yield typed
 

@@ -68,7 +68,10 @@ class Encoder:
                 "pictures. Train it with --features clevr or hf:MODEL, or use the model clevr."
             )
         if run.extractor == SCENE:
-            return DetectorExtractor(run.folder / DETECTOR_FILE, CLEVR)
+            path = run.folder / DETECTOR_FILE
+            return (
+                DetectorExtractor(path) if run.vocabulary.names else DetectorExtractor(path, CLEVR)
+            )
         return stored_extractor(run.extractor, run.folder)
 
     def attributes_from(self, identity: str) -> Mapping[str, Sequence[str]]:

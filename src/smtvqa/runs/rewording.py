@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from smtvqa.core.schema import Ints
+from smtvqa.data.naming import Names
 from smtvqa.data.prepared import Split
 from smtvqa.data.questions import PARSE_COLUMNS, beside
 from smtvqa.data.vocabulary import Vocabulary
@@ -77,7 +78,7 @@ def _likely_nouns(vocabulary: Vocabulary) -> set[str]:
 
 class Reworder:
     def __init__(self, vocabulary: Vocabulary) -> None:
-        self._known = vocabulary.roles
+        self._known, self._names = vocabulary.roles, Names(vocabulary.names or {})
         parsed = {word for word, role in vocabulary.roles.items() if role == "noun"}
         self._nouns = parsed or _likely_nouns(vocabulary)
         kinds = set(vocabulary.attributes or ())  # "how many patterns" counts no objects
@@ -87,6 +88,7 @@ class Reworder:
         return [it for it in words if it not in self._known and not is_mark(it)]
 
     def read(self, split: Split) -> Reworded:
+        split = self._names.joined(split)
         is_new = np.array([it not in self._known for it in split.parses.word_list])
         rows = np.unique(split.parses.question_W[is_new[split.parses.words_W]])
         typed = split.questions["words"].take(rows).to_pylist()
@@ -95,6 +97,7 @@ class Reworder:
     def _wording(self, typed: Sequence[str]) -> Wording:
         words, places, read_as = list[str](), list[int](), {}
         for place, (before, word) in enumerate(zip(["", *typed], typed, strict=False)):
+            word = self._names.word_for(word)
             if word not in self._known and (meant := self._speller.read(word, before)):
                 read_as[word] = meant
                 words += meant.split()

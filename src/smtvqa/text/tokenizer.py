@@ -1,7 +1,7 @@
 """Byte-level BPE over the parser's words, so that each token belongs to exactly one word."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Self
 
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
@@ -28,9 +28,18 @@ class WordTokenizer:
         stored["model"]["ignore_merges"] = True  # a whole word in the vocabulary needs no merges
         tokens = stored["model"]["vocab"]
         for word in sorted(word_counts, key=lambda word: (-word_counts[word], word)):
-            for piece, _ in self._tokenizer.pre_tokenizer.pre_tokenize_str(word):
+            for piece in self._pieces(word):
                 if len(tokens) < most_tokens:
                     tokens.setdefault(piece, len(tokens))
+        return self.from_json(json.dumps(stored))
+
+    def with_whole_words(self, words: Iterable[str]) -> Self:
+        """Each becomes one token, even if it mixes letters, digits and underscores."""
+        stored = json.loads(self.to_json())
+        stored["model"]["ignore_merges"] = True
+        tokens = stored["model"]["vocab"]
+        for word in words:
+            tokens.setdefault("".join(self._pieces(word)), len(tokens))
         return self.from_json(json.dumps(stored))
 
     @classmethod
@@ -49,10 +58,19 @@ class WordTokenizer:
         return self._tokenizer.get_vocab_size()
 
     def encode(self, words: Sequence[str]) -> list[list[int]]:
-        return [self._tokenizer.encode(word).ids for word in words]
+        return [self._whole(word) or self._tokenizer.encode(word).ids for word in words]
 
     def decode(self, tokens: Sequence[int]) -> str:
         return decoders.ByteLevel().decode(self._tokenizer.decode(list(tokens)).split()).strip()
+
+    def _whole(self, word: str) -> list[int]:
+        """The token of a word that BPE would cut up whatever its vocabulary, if there is one."""
+        if len(pieces := self._pieces(word)) < 2:
+            return []
+        return [] if (it := self._tokenizer.token_to_id("".join(pieces))) is None else [it]
+
+    def _pieces(self, word: str) -> list[str]:
+        return [piece for piece, _ in self._tokenizer.pre_tokenizer.pre_tokenize_str(word)]
 
 
 def _over_bytes(model: models.BPE) -> Tokenizer:

@@ -3,7 +3,7 @@
 import math
 import statistics
 from collections.abc import Mapping, Sequence
-from itertools import compress
+from itertools import chain, compress
 from os import PathLike
 from pathlib import Path
 from typing import NamedTuple
@@ -93,6 +93,12 @@ def train_on_boxes(
     return train_on(sources, out, backbone=backbone, size=size, steps=steps, seed=seed)
 
 
+def trained_and_held_back(boxes: Boxes) -> tuple[list[LabelledImage], list[LabelledImage]]:
+    """The pictures that `train_on_boxes` trains on, and those that choose its thresholds."""
+    parts = _parts({str(boxes.source): boxes.splits})
+    return list(chain(*parts.train)), list(chain(*parts.val.values()))
+
+
 def train_on(
     sources: Mapping[str, Splits],
     out: Path,
@@ -109,6 +115,8 @@ def train_on(
     if (steps is not None and steps < 2) or seed not in range(2**32):
         raise InputError("--steps must be at least 2, and --seed from 0 to 2^32 - 1")
     parts = _parts(sources)
+    for note in parts.notes:
+        say(note)
     if out.exists():
         stored = Detector.load(out)
         return {name: score_detector(stored, it) for name, it in (parts.val | parts.test).items()}
@@ -152,15 +160,16 @@ class _Parts(NamedTuple):
     train: list[list[LabelledImage]]  # by source
     val: dict[str, Sequence[LabelledImage]]  # these choose the thresholds
     test: dict[str, Sequence[LabelledImage]]
+    notes: list[str]
 
 
 def _parts(sources: Mapping[str, Splits]) -> _Parts:
-    parts = _Parts([], {}, {})
+    parts = _Parts([], {}, {}, [])
     apart = [
         it for each in sources.values() for name in ("val", "test") for it in each.get(name, ())
     ]
     for name, splits in sources.items():
-        train = _without_copies(splits["train"], apart, name)
+        train = _without_copies(splits["train"], apart, name, parts.notes)
         if "val" in splits:
             parts.val[f"{name} (val)"] = splits["val"]
         elif train:
@@ -173,14 +182,14 @@ def _parts(sources: Mapping[str, Splits]) -> _Parts:
 
 
 def _without_copies(
-    train: Sequence[LabelledImage], apart: Sequence[LabelledImage], source: str
+    train: Sequence[LabelledImage], apart: Sequence[LabelledImage], source: str, notes: list[str]
 ) -> list[LabelledImage]:
     if not apart:
         return list(train)
     groups = groups_of([it.path for it in (*train, *apart)])
     is_copy = np.isin(groups[: len(train)], groups[len(train) :])
     if names := [it.path.name for it in compress(train, is_copy)]:
-        say(
+        notes.append(
             f"{source}: leaving out {counted(len(names), 'picture')} of train with a copy in val "
             f"or test: {first_few(names)}"
         )

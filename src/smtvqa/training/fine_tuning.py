@@ -9,11 +9,13 @@ from torch import Tensor
 
 from smtvqa.core.batch import Sizes
 from smtvqa.core.errors import InputError
+from smtvqa.core.files import file_digest
 from smtvqa.models import Model
 from smtvqa.runs.checkpoints import load_model
 from smtvqa.runs.config import OF_THE_MACHINE, RunConfig, TrainSettings
-from smtvqa.runs.run import Run
+from smtvqa.runs.run import CHECKPOINTS, Run
 from smtvqa.text.neighbours import Neighbours
+from smtvqa.vision.extractor import DIGEST_LETTERS
 
 USUAL_ANCHOR = 4.0
 FEWEST_TO_CHOOSE_BY = 100  # validation questions. With fewer, the last checkpoint is the best
@@ -30,6 +32,11 @@ def config_from(parent: Run, overrides: Mapping[str, Any]) -> RunConfig:
         changed = changed or [name for name in config.model.names() if name in overrides]
         raise InputError(f"the weights of {parent.name} do not fit another {' or '.join(changed)}")
     return config
+
+
+def origin_of(parent: Run) -> dict[str, str]:
+    weights = file_digest(parent.folder / CHECKPOINTS["best"])
+    return {"run": parent.folder.resolve().name, "weights": weights[:DIGEST_LETTERS]}
 
 
 @torch.no_grad()

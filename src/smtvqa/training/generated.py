@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -12,6 +11,7 @@ from smtvqa.core import distributed
 from smtvqa.core.files import short_hash
 from smtvqa.core.progress import Progress
 from smtvqa.core.schema import Attributes, Regions
+from smtvqa.data.naming import wording_for
 from smtvqa.data.prepared import Split
 from smtvqa.data.vocabulary import Vocabulary
 from smtvqa.datasets.benchmarks import PLAIN
@@ -35,9 +35,11 @@ def generated_for(train: Split, vocabulary: Vocabulary, config: RunConfig) -> Sp
     places = np.flatnonzero(np.diff(seen.regions.starts)[seen.pictures])
     draws = each * settings.generated_share * settings.batch_size * settings.total_steps(len(train))
     count = min(settings.generated_questions, math.ceil(draws), MOST_A_PICTURE * (len(places) or 1))
+    wording = wording_for(attributes) if vocabulary.names else Wording(**train.benchmark.wording)
+    wording = replace(wording, layout=config.values.get("layout", wording.layout))
     rows: list[_Row] = []
     with Progress("generating", count) as progress:
-        for block in _blocks(seen, places.tolist(), attributes, count, settings, each):
+        for block in _blocks(seen, places.tolist(), attributes, wording, count, settings, each):
             rows += block
             progress.advance(len(block))
     pictures, questions, answers = zip(*rows, strict=True)
@@ -55,6 +57,7 @@ def _blocks(
     train: Split,
     places: list[int],
     attributes: Attributes,
+    wording: Wording,
     count: int,
     settings: TrainSettings,
     each: int,
@@ -69,7 +72,7 @@ def _blocks(
             attributes,
             len(range(n, count, blocks)),
             settings.seed << 32 | n,
-            train.benchmark.wording,
+            wording,
             settings.hold_out,
             each,
         )
@@ -82,17 +85,17 @@ def _block(
     attributes: Attributes,
     count: int,
     seed: int,
-    wording: Mapping[str, Any],
+    wording: Wording,
     hold_out: Sequence[str],
     each: int,
 ) -> list[_Row]:
-    places, own = list(regions), Wording(**wording)
+    places = list(regions)
     asked = ask_about(
         [*regions.values()],
         attributes,
         count,
         seed,
-        wording=own,
+        wording=wording,
         refusals=True,
         hold_out=hold_out,
         pictures_each=each,

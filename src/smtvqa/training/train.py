@@ -14,10 +14,11 @@ import torch
 
 from smtvqa.core import distributed
 from smtvqa.core.errors import InputError, counted, missing_extra
-from smtvqa.core.files import file_digest, new_folder, require_unused
+from smtvqa.core.files import new_folder, require_unused
 from smtvqa.core.hardware import cpu_threads
 from smtvqa.core.progress import say
 from smtvqa.core.trust import require_trusted
+from smtvqa.data.naming import Names
 from smtvqa.data.prepared import Split
 from smtvqa.data.source import Source, SourceLike
 from smtvqa.data.spec import Features, InputSpec
@@ -39,13 +40,15 @@ from smtvqa.runs.compatibility import held_back_by, source_for
 from smtvqa.runs.config import RunConfig
 from smtvqa.runs.encoder import Encoder
 from smtvqa.runs.requirements import require_needs, require_parser
-from smtvqa.runs.run import CHECKPOINTS, Run, sole_writer
+from smtvqa.runs.run import Run, sole_writer
 from smtvqa.text.neighbours import Neighbours, named_by_user
 from smtvqa.training.default_preset import chosen_for, require_sayable, taking
-from smtvqa.training.fine_tuning import FEWEST_TO_CHOOSE_BY, config_from, inherit_weights
+from smtvqa.training.fine_tuning import FEWEST_TO_CHOOSE_BY, config_from, inherit_weights, origin_of
+from smtvqa.training.from_boxes import BoxScores, boxes_in, train_from_boxes
 from smtvqa.training.generated import generated_for
+from smtvqa.training.synonyms import with_synonyms
 from smtvqa.training.trainer import Metrics, Trainer, Watch, deferred_interrupts
-from smtvqa.vision.extractor import DETECTOR_FILE, DIGEST_LETTERS, is_generic
+from smtvqa.vision.extractor import DETECTOR_FILE, is_generic
 
 _EVENTS_SUFFIX = ".smtvqa"
 
@@ -57,12 +60,14 @@ class Trained:
     seconds: float
     best_step: int
     val_accuracy: float
+    boxes: BoxScores | None = None
 
 
 def train(
     source: SourceLike,
     out: str | PathLike[str],
     *,
+    questions: SourceLike | None = None,
     preset: str | PathLike[str] | None = None,
     model: type[Model] | None = None,
     features: Features | None = None,
@@ -86,11 +91,21 @@ def train(
     Without `preset` or `model`, the data decides between smt-words and smt-sets.
     With `from_run` it starts from that run's weights, and learns new words and answers.
     `preset` may be a .toml file. `model` is your own class, which resuming and `from_run` need too.
+    From labelled boxes it trains a detector for `steps`, and an answerer that knows their names.
+    That one also learns the words of any `questions`.
     """
     out = Path(out)
     if tensorboard:
         with missing_extra("tensorboard", "--tensorboard"):
             importlib.import_module("tensorboard")
+    options: dict[str, Any] = {"questions": questions, "steps": steps, "from": from_run}
+    options |= {"preset": preset, "model": model, "features": features, "scenes": scenes}
+    options |= {"images": images, "split": split, "val-split": val_split, "column": columns}
+    if boxes := boxes_in(source, out, options := options | {"skip-unusable": skip_unusable}):
+        overrides = _overrides(settings or {}, seed=seed, embeddings=embeddings)
+        fit = partial(_fit, watch=watch, tensorboard=tensorboard)
+        state, scores = train_from_boxes(boxes, out, options, overrides, resume, fit)
+        return Trained(out, state.step, state.seconds, state.best_step, state.best_accuracy, scores)
     overrides = _overrides(settings or {}, seed=seed, steps=steps, embeddings=embeddings)
     with distributed.main_first():
         stored = Run.open(out, model) if resume else None
@@ -115,6 +130,9 @@ def train(
         before = stored.inherited if stored else parent.seen if parent else TrainedOn()
         held = partial(held_back_by, stored) if stored else None
         train_data, val_data = training_splits(opened, before, held)
+    if parent and not stored:
+        earlier = parent = with_synonyms(parent, train_data)
+    train_data = Names(earlier.vocabulary.names or {}).read(train_data) if earlier else train_data
     if overrides.get("feature_dropout") and not is_generic(train_data.provenance.extractor):
         raise InputError("the setting feature_dropout would have no effect on named attributes")
     if not earlier:
@@ -124,6 +142,8 @@ def train(
     if not stored and config.training.generates and opened.held_out:
         patterns = [*dict.fromkeys([*config.training.hold_out, *opened.held_out])]
         config = config.overridden({"hold_out": patterns})
+    if not earlier and opened.layout and "layout" in config.values:
+        config = config.overridden({"layout": opened.layout, **overrides})
     data = {"train": _identity(train_data), "val": _identity(val_data)}
     if stored:
         require_parser(stored, train_data.provenance.parser)
@@ -187,7 +207,7 @@ def _config(
     parent: Run | None,
 ) -> RunConfig:
     started_from = (stored.started_from if stored else None) or {}
-    if stored and parent and started_from.get("weights") != _origin(parent)["weights"]:
+    if stored and parent and started_from.get("weights") != origin_of(parent)["weights"]:
         raise InputError(f"cannot resume {stored.folder}: it did not start from {parent.name}")
     if (earlier := stored or parent) and preset is not None:
         _require_same_preset(earlier, RunConfig.from_preset(preset, model), bool(stored))
@@ -227,7 +247,7 @@ def _new_run(
         f"{counted(len(new.roles) - len(old.roles), 'new word')} and "
         + counted(len(new.answers) - len(old.answers), "new answer")
     )
-    return Run(out, config, new, made.parser, made.extractor, data, _origin(parent))
+    return Run(out, config, new, made.parser, made.extractor, data, origin_of(parent))
 
 
 def _with_generated(run: Run, train: Split, is_resumed: bool) -> tuple[Run, Split | None]:
@@ -245,11 +265,6 @@ def _with_generated(run: Run, train: Split, is_resumed: bool) -> tuple[Run, Spli
             "it was trained on. Continue from its best weights with --from."
         )
     return run, generated
-
-
-def _origin(parent: Run) -> dict[str, str]:
-    weights = file_digest(parent.folder / CHECKPOINTS["best"])
-    return {"run": parent.folder.resolve().name, "weights": weights[:DIGEST_LETTERS]}
 
 
 def _fit(trainer: Trainer, watch: Watch | None, tensorboard: bool) -> None:

@@ -199,6 +199,24 @@ class PhotoLayout(Layout):
         return self._areas_BN.log() / (2 * _LOG_AREA_A_RANK)
 
 
+LAYOUTS = GROUND, PHOTO = "ground", "photo"
+
+
+def layout_named(
+    name: str,
+    labels_BNV: Tensor,
+    boxes_BN4: Tensor,
+    positions_BN2: Tensor,
+    real_BN: Tensor,
+    attributes: Attributes,
+) -> Layout:
+    if name == GROUND:
+        return Layout(labels_BNV, boxes_BN4, positions_BN2, real_BN, attributes)
+    left, top, right, bottom = boxes_BN4.unbind(-1)
+    centres_BN2 = torch.stack([left + right - 1, 1 - top - bottom], dim=-1) * real_BN[..., None]
+    return PhotoLayout(labels_BNV, boxes_BN4, centres_BN2, real_BN, attributes)
+
+
 def _excess(values_BN: Tensor) -> Tensor:
     """Of j over i."""
     return values_BN[:, None] - values_BN[:, :, None]

@@ -23,7 +23,7 @@ from smtvqa.models.words.reader import Reader
 from smtvqa.models.words.search import Search
 from smtvqa.models.words.statements import FIXED_OUTCOMES, REFUSED, outcomes_with_refusals
 from smtvqa.models.words.stretches import Sentences
-from smtvqa.world.layout import Layout
+from smtvqa.world.layout import GROUND, LAYOUTS, Layout, layout_named
 
 # The chance that a question means none of the programs found, and that a wrong one is right on a
 # row by luck.
@@ -41,6 +41,7 @@ class WordsSettings(Settings):
     programs: int = setting(8, least=2, most=MOST_REPEATS)  # likely ones, tried for each question
     search: int = setting(300, most=10_000)  # unlikely ones, shared among the questions that fail
     least_agreement: float = setting(0.7, most=1)  # of likely programs. With less, it has a doubt
+    layout: str = setting(GROUND, choices=LAYOUTS)  # what the relations mean
 
     def unused(self) -> dict[str, str]:
         return {"precision": "smt-words always computes in float32"}
@@ -91,7 +92,14 @@ class SMTWords(Model):
             for it in chances_BNV.split([*map(len, self.attributes.values())], dim=-1)
         ]
         labels_BNV = torch.cat(likeliest, dim=-1) * real_BN[..., None]
-        return Layout(labels_BNV, batch.boxes_BN4, batch.positions_BN2, real_BN, self.attributes)
+        return layout_named(
+            self.settings.layout,
+            labels_BNV,
+            batch.boxes_BN4,
+            batch.positions_BN2,
+            real_BN,
+            self.attributes,
+        )
 
     def _learn(self, batch: Batch, objects: Objects) -> Output:
         if batch.answers_B is None:

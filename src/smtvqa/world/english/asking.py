@@ -91,7 +91,9 @@ def ask_about(
     batches = -(-len(places) // max(1, min(_PAIRS_A_BATCH // most**2, _MOST_PICTURES_A_BATCH)))
     for n in range(batches):
         batch = places[len(places) * n // batches : len(places) * (n + 1) // batches]
-        pictures = pictures_of([regions[it] for it in batch], attributes)
+        pictures = pictures_of(
+            [regions[it] for it in batch], attributes, (wording or Wording()).layout
+        )
         quota = count * (n + 1) // batches - count * n // batches
         for asked in islice(asker.questions(pictures, pictures_each), quota):
             yield asked._replace(picture=batch[asked.picture])

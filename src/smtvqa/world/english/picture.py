@@ -10,7 +10,7 @@ import torch
 from numpy.typing import NDArray
 
 from smtvqa.core.schema import ABSENT, CONTAINER, Attributes, Floats, Regions
-from smtvqa.world.layout import ORDERS, RELATIONS, Layout
+from smtvqa.world.layout import GROUND, ORDERS, RELATIONS, Layout, layout_named
 
 _BITS_OF_INT64 = 62
 
@@ -32,11 +32,12 @@ def each(objects: int) -> tuple[int, ...]:
     return tuple(n for n in range(objects.bit_length()) if objects >> n & 1)
 
 
-def layout_of(regions: Sequence[Regions], attributes: Attributes) -> Layout:
+def layout_of(regions: Sequence[Regions], attributes: Attributes, name: str = GROUND) -> Layout:
     columns = sum(map(len, attributes.values()))
     counts = [len(it.boxes_N4) for it in regions]
     most = max(1, *counts)
-    return Layout(
+    return layout_named(
+        name,
         torch.from_numpy(_padded([it.features_NF[:, :columns] for it in regions], most)),
         torch.from_numpy(_padded([it.boxes_N4 for it in regions], most)),
         torch.from_numpy(_padded([it.positions_N2 for it in regions], most)),
@@ -45,9 +46,14 @@ def layout_of(regions: Sequence[Regions], attributes: Attributes) -> Layout:
     )
 
 
-def pictures_of(regions: Sequence[Regions], attributes: Attributes) -> list[Picture]:
+def pictures_of(
+    regions: Sequence[Regions], attributes: Attributes, layout_name: str = GROUND
+) -> list[Picture]:
     columns = [(name, value) for name, values in attributes.items() for value in values]
-    counts, layout = [len(it.boxes_N4) for it in regions], layout_of(regions, attributes)
+    counts, layout = (
+        [len(it.boxes_N4) for it in regions],
+        layout_of(regions, attributes, layout_name),
+    )
     labels_BNV, positions_BN2 = layout.labels_BNV.numpy(), layout.positions_BN2.numpy()
     relations_BRN = _sets(layout.relations_BRNN.numpy())
     labelled_BV = _sets(labels_BNV.transpose(0, 2, 1) > 0.5)

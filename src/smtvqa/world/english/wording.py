@@ -10,6 +10,8 @@ from typing import Any, TypeAlias
 
 from smtvqa.core.schema import ABSENT, Attributes
 from smtvqa.world.english.phrasebook import flattened, parsed, phrasebook
+from smtvqa.world.english.pruning import without
+from smtvqa.world.layout import GROUND
 
 Synonyms: TypeAlias = Sequence[str] | Mapping[str, int]  # equally likely, or each with a weight
 
@@ -35,8 +37,11 @@ class Wording:
     attributes: Mapping[str, Synonyms] = field(default_factory=dict)
     # Tables like those of `phrases/`. An empty text rules out what needs that phrase.
     phrases: Mapping[str, Any] = field(default_factory=dict)
+    further_phrases: Mapping[str, Any] = field(default_factory=dict)  # lines to add to those
     # By a container's label, the `labels` and `phrases` that differ for it and what it holds.
     within: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    avoid: Sequence[str] = ()  # words that no phrase may have
+    layout: str = GROUND  # what the relations mean
     container_share: float = 0.7  # of the questions about scenes that have containers
     statement_share: float = 0.3  # of those among them that get yes or no
 
@@ -45,6 +50,10 @@ class Wording:
         given: Mapping[str, Any] = self.labels
         labels = {name: it if isinstance(it, Words) else Words(**it) for name, it in given.items()}
         object.__setattr__(self, "labels", labels)
+
+    def of(self, attribute: str, value: str) -> Words | None:
+        """A label goes by its value, or by ATTRIBUTE=VALUE where several attributes have that."""
+        return self.labels.get(f"{attribute}={value}") or self.labels.get(value)
 
     def inside(self, label: str) -> "Wording":
         own = self.within[label]
@@ -71,6 +80,10 @@ class Lexicon:
     def __init__(self, attributes: Attributes, wording: Wording | None = None) -> None:
         wording, built_in = wording or Wording(), _built_in()
         self.phrases = phrasebook() | parsed(wording.phrases)
+        for name, lines in parsed(wording.further_phrases).items():
+            self.phrases[name] = [*self.phrases[name], *lines]
+        if avoided := set(wording.avoid):
+            self.phrases = {name: without(it, avoided) for name, it in self.phrases.items()}
         self.noun = noun_attribute(attributes)
         # "Square" stands for a cube only where nothing is labelled a square.
         taken = {*attributes, *(value for values in attributes.values() for value in values)}
@@ -81,7 +94,7 @@ class Lexicon:
             for name in attributes
         }
         self.entries = {
-            (name, value): self._entry(name, value, wording.labels.get(value), taken - {value})
+            (name, value): self._entry(name, value, wording.of(name, value), taken - {value})
             for name, values in attributes.items()
             for value in values
             if value != ABSENT
