@@ -284,9 +284,10 @@ def fit_adjectives(questions, regions, grounder):
     adjective = logistic(evidence, labels_R, torch.ones_like(labels_R))
     logits_R = sum(adjective[it] * evidence[it] for it in MODELS) + adjective[BIAS]
     area = mannwhitneyu(logits_R[::2], logits_R[1::2]).statistic / len(answers) ** 2
+    share = ((logits_R > 0) == labels_R).float().mean()
     print(
-        f"As unknown adjectives, half of them true: {((logits_R > 0) == labels_R).float().mean():.1%}"
-        f" right in sample, and an area under the ROC curve of {area:.2f}."
+        f"As unknown adjectives, half of them true: {share:.1%} right in sample, "
+        f"and an area under the ROC curve of {area:.2f}."
     )
     choice = zip(MODELS, fit_choice(logits_QX2, answers_Q).tolist(), strict=True)
     return {"choice": {model: round(it, 4) for model, it in choice}, "adjective": adjective}

@@ -1,6 +1,6 @@
 """From words to the boxes that they name, with calibrated chances.
 
-N boxes, K candidates, P the listed nouns, X options. A leading 2 is the detector, then the verifier.
+N boxes, K candidates, P listed nouns, X options. A leading 2 is the detector, then the verifier.
 """
 
 from collections.abc import Mapping, Sequence
@@ -14,12 +14,13 @@ from torch import Tensor
 
 from smtvqa.core.files import read_json
 from smtvqa.core.schema import Floats, Regions
-from smtvqa.vision.boxes import nms, overlaps
+from smtvqa.vision.boxes import extents, nms, overlaps
 from smtvqa.vision.open_vocabulary.evidence import Candidates, candidates
 from smtvqa.vision.open_vocabulary.extractor import PhotoExtractor, Seen
 from smtvqa.vision.open_vocabulary.nouns import (
     COLORS,
     KINDS,
+    LOOK_ALIKES,
     MATERIALS,
     NOT_OBJECTS,
     NOUNS,
@@ -32,11 +33,12 @@ __all__ = ["COLORS", "MATERIALS", "Grounder", "Sighting"]
 CALIBRATION = Path(__file__).with_name("calibration.json")
 BIAS, MODELS = "bias", ("detector", "verifier")
 
-_FAINT = 0.02
+_FAINT, _FEW_KINDS = 0.02, 6
 _NAMED_BOXES, _VERIFIER_IN_NAMES = 60, 0.3
 # A name that the picture itself suggests is the best of hundreds, so it needs more evidence.
 _PRIOR_OF_A_NAME = 0.1
-_LEAST_OBJECT, _SAME_OBJECT = 0.15, 0.6
+_LEAST_OBJECT, _SAME_OBJECT, _WHOLE_AREA = 0.15, 0.6, 0.8
+_PICTURES = ("picture", "photo", "painting", "poster")
 
 
 @dataclass(frozen=True)
@@ -53,12 +55,19 @@ class Grounder:
 
     def find(self, regions: Regions, noun: str, prior: float = 0.5) -> Sighting:
         """`prior` is the chance that the picture has one, before looking."""
+        # Among many kinds, some one looks right by chance, so they share the prior's odds.
+        shares = max(1, len(KINDS.get(noun, ())) / _FEW_KINDS)
+        prior /= prior + shares * (1 - prior)
         return sighting(self.candidates(regions, noun), self._weights, prior)
 
     def candidates(self, regions: Regions, noun: str) -> Candidates:
         seen, listed_2NP = self._seen(regions)
         names = [noun, *KINDS.get(noun, ())]
         own_2N = seen.logits(self._extractor.embed(names)).amax(dim=2)
+        if noun in LOOK_ALIKES:
+            logits_2NX = seen.logits(self._extractor.embed([noun, *LOOK_ALIKES[noun]]))
+            fits_NX = _logits(dict(zip(MODELS, logits_2NX, strict=True)), self._weights["choice"])
+            own_2N = own_2N + fits_NX.log_softmax(dim=1)[:, 0]
         is_rival_P = torch.from_numpy(np.array([it not in names for it in NOUNS]))
         return candidates(seen.proposals, own_2N, listed_2NP[..., is_rival_P])
 
@@ -74,8 +83,14 @@ class Grounder:
             it = self.find(regions, name, _PRIOR_OF_A_NAME)
             chances = zip(it.places_K.tolist(), (it.presence * it.chances_K).tolist(), strict=True)
             found += [(place, name, chance) for place, chance in chances if chance > _LEAST_OBJECT]
+        # The photograph itself is no object in it.
+        is_whole_N = extents(seen.proposals.boxes_N4).prod(dim=1) > _WHOLE_AREA
+        found = [it for it in found if not (it[1] in _PICTURES and is_whole_N[it[0]])]
         boxes_K4 = seen.proposals.boxes_N4[[it[0] for it in found]]
+        # A dress can have its wearer's box, and is another object all the same.
+        is_worn_K = torch.tensor([it[1] in KINDS["clothing"] for it in found])
         is_repeat_KK = overlaps(boxes_K4, boxes_K4) > _SAME_OBJECT
+        is_repeat_KK &= is_worn_K[:, None] == is_worn_K
         return [found[n] for n in nms(torch.tensor([it[2] for it in found]), is_repeat_KK)]
 
     def choose(

@@ -15,6 +15,13 @@ _GROUPS = _sections("[")
 NOUNS = tuple(noun for nouns in _GROUPS.values() for noun in nouns)
 NOT_OBJECTS = frozenset(_GROUPS["parts"] + _GROUPS["background"])
 KINDS = {noun: kinds for title, kinds in _sections("(").items() for noun in title.split(", ")}
+# The detector takes any person for any of these, so each must also beat its look-alikes.
+LOOK_ALIKES = {
+    "man": ("woman", "child"),
+    "woman": ("man", "child"),
+    "boy": ("man", "woman", "girl"),
+    "girl": ("man", "boy"),
+} | dict.fromkeys(("child", "kid", "baby"), ("man", "woman"))
 
 COLORS = tuple("black blue brown gray green orange pink purple red white yellow".split())  # noqa: SIM905
 MATERIALS = ("wood", "metal", "plastic", "glass", "fabric", "leather", "paper", "ceramic", "stone")
