@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import huggingface_hub
 import safetensors
 
 from smtvqa.core import hub
@@ -57,6 +56,8 @@ def _opened(
 def _folder(model: str, files: Sequence[str]) -> Path:
     if model not in _GIGABYTES:
         return hub.model_folder(model, files, "open-vocabulary")
+    import huggingface_hub  # slow, and every command imports this file
+
     if not huggingface_hub.try_to_load_from_cache(model, hub.WEIGHTS):
         say(f"Downloading {model} ({_GIGABYTES[model]} GB), which happens only once.")
     try:

@@ -3,7 +3,7 @@
 B batch, T tokens, D width, I inputs, O outputs. The weights have the names of transformers' CLIP.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -109,14 +109,16 @@ class Layer:
         self._attention_out = linear(*weights.layer("self_attn.out_proj"), dtype)
         # The exact GELU stands in for SigLIP's approximation, which is five times as slow.
         is_quick = config["hidden_act"] == "quick_gelu"
-        self._activation, gain = (F.silu, _QUICK_GELU) if is_quick else (F.gelu, 1.0)
+        self._activation: Callable[[Tensor], Tensor] = F.silu if is_quick else F.gelu
+        gain = _QUICK_GELU if is_quick else 1.0
         (up_OI, up_O), (down_OI, down_O) = weights.layer("mlp.fc1"), weights.layer("mlp.fc2")
         self._up = linear(gain * up_OI, gain * up_O, dtype)
         self._down = linear(down_OI / gain, down_O, dtype)
 
     def __call__(self, state_BTD: Tensor, is_causal: bool = False) -> Tensor:
         joined = self._attention_in(self._norms[0](state_BTD)).unflatten(2, (3, self._heads, -1))
-        mixed = _attend(*joined.permute(2, 0, 3, 1, 4).contiguous(), is_causal=is_causal)
+        query, key, value = joined.permute(2, 0, 3, 1, 4).contiguous()
+        mixed = _attend(query, key, value, is_causal)
         state_BTD = state_BTD + self._attention_out(mixed.transpose(1, 2).flatten(2))
         return state_BTD + self._down(self._activation(self._up(self._norms[1](state_BTD))))
 
