@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Self
@@ -19,6 +19,7 @@ from smtvqa.core.files import file_digest, write_file
 from smtvqa.core.hardware import best_device
 from smtvqa.core.schema import Floats, Regions
 from smtvqa.datasets.boxes import CATEGORY
+from smtvqa.vision.borders import within_border
 from smtvqa.vision.boxes import centres, extents, nms, overlaps, shared_areas
 from smtvqa.vision.detector.backbone import Backbone, BackboneShape
 from smtvqa.vision.detector.networks import Describer, Finder, as_input, crop_sides, describer_input
@@ -238,14 +239,23 @@ class DetectorExtractor:
         return Detector.load(self._path).to(best_device())
 
     def regions(self, images: Sequence[Image.Image]) -> list[Regions]:
-        found = self.detector.regions(images)
-        if not self._is_shipped:  # a user's objects may lie among any clutter
-            return found
-        # CLEVR's floor is bare. Amid much else, a blood cell or a lamp has passed for a sphere.
-        return [
-            it if hold_most_detail(it.boxes_N4, image) else Regions(*(a[:0] for a in it.columns))
-            for it, image in zip(found, images, strict=True)
-        ]
+        if not self._is_shipped:  # a user's objects may lie among any clutter, or on plain white
+            return self.detector.regions(images)
+        # CLEVR's scenes fill the frame. Within a border, objects are too small and out of place.
+        frames = list(map(within_border, images))
+        scenes = [image.crop(frame) for image, frame in zip(images, frames, strict=True)]
+        regions = []
+        for image, frame, scene, it in zip(
+            images, frames, scenes, self.detector.regions(scenes), strict=True
+        ):
+            # Its floor is bare. Amid much else, a blood cell or a lamp has passed for a sphere.
+            if not hold_most_detail(it.boxes_N4, scene):
+                it = Regions(*(a[:0] for a in it.columns))
+            if scene.size != image.size:
+                boxes_N4 = (it.boxes_N4 * (scene.size * 2) + frame[:2] * 2) / (image.size * 2)
+                it = replace(it, boxes_N4=boxes_N4.astype(np.float32))
+            regions.append(it)
+        return regions
 
     @cached_property
     def _is_shipped(self) -> bool:
