@@ -3,10 +3,9 @@
 import sys
 import tempfile
 from pathlib import Path
-from random import Random
 
 import smtvqa
-from smtvqa.web.page import random_subject
+from smtvqa.web.subjects import random_subject
 
 DOCS = Path(__file__).parent
 sys.path.append(str(DOCS.parent))
@@ -16,7 +15,7 @@ SEED, QUESTION = 18036, "How many cubes are left of the red ball?"
 
 with tempfile.TemporaryDirectory() as folder, chromium() as browser:
     path = Path(folder, "explanation.html")
-    smtvqa.load().explain(random_subject(Random(SEED)).picture, QUESTION).save(path)
+    random_subject(SEED).explained(smtvqa.load(), QUESTION).save(path)
     with tab(browser, path.as_uri(), width=1060) as page:
         cards = page.locator(".cards").bounding_box()
         area = {"x": 0, "y": 0, "width": 1060, "height": cards["y"] + cards["height"] + 12}

@@ -14,7 +14,7 @@ from smtvqa.text import parser
 ROOT = Path(__file__).parents[1]
 WITHOUT_EXTRAS = """
 import sys
-extras = ["gradio", "h5py", "huggingface_hub", "tensorboard", "transformers"]
+extras = ["fastapi", "h5py", "huggingface_hub", "tensorboard", "transformers"]
 sys.modules.update(dict.fromkeys(extras))
 import smtvqa, smtvqa.studies.demo
 smtvqa.load().explain(sys.argv[1], "Any cubes?").save("page.html")
@@ -42,7 +42,7 @@ def test_the_wheel_has_every_file_and_works_without_the_extras(pictured, tmp_pat
     )
     assert done.stdout.startswith(str(tmp_path / "site")), done.stderr
     assert "Likeliest answers" in (tmp_path / "page.html").read_text("utf-8")
-    assert "-m pip install 'gradio" in done.stderr.splitlines()[-1]
+    assert "-m pip install 'fastapi" in done.stderr.splitlines()[-1]
 
 
 def test_without_a_network_the_message_has_the_command(monkeypatch, tmp_path):

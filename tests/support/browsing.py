@@ -25,7 +25,7 @@ def chromium():
 
 
 @contextmanager
-def tab(browser, address, width=1200):
+def tab(browser, address, width=1200, script=""):
     """Fails if the page asks for anything that is not under its address, or is refused a part."""
     page, strays = browser.new_page(viewport={"width": width, "height": 800}), []
 
@@ -40,6 +40,7 @@ def tab(browser, address, width=1200):
     page.on("console", note)
     page.on("request", watch)
     page.on("response", lambda it: it.status == 403 and strays.append(it.url))
+    page.add_init_script(script)
     page.goto(address)
     yield page
     page.close()

@@ -103,7 +103,7 @@ def serve(
     port: Annotated[int, Option(help="0 takes any free one.")] = 7860,
     guess: Guess = False,
 ) -> None:
-    """Serve a page, to this computer only, on which to ask and step through the reasoning."""
+    """Serve a page that steps through answers, and POST /api/ask, to this computer only."""
     smtvqa.serve(run or (), port=port, guess=guess)
 
 

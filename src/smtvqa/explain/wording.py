@@ -11,6 +11,8 @@ IN_A_SET, NOTABLE_WEIGHT = 0.5, 0.1
 NOTABLE_CHANCE = 0.0005  # of an answer. Less would show as 0.0%
 _MOST_NAMED, _MOST_SIGHTINGS = 2, 8
 MOVES = {name: description for name, description in sets.MOVES.items() if description}
+_SURE, _LIKELY = 0.9, 0.6
+SURENESS = {"sure": "Confident", "likely": "Probably", "unsure": "Unsure", "guess": "A guess"}
 INPUTS = {
     "scene": "The model saw the true scene, not pixels.",
     "pixels": "The model saw regions found in the picture.",
@@ -82,10 +84,26 @@ def _remarks_on_guess(it: Answer, ending: Ending) -> list[str]:
 
 
 def notes_on(it: Answer) -> list[str]:
+    return [*sightings_of(it), *cautions_on(it)]
+
+
+def sightings_of(it: Answer) -> list[str]:
+    return [
+        f"The chances of its boxes for {noun!r}: "
+        f"{first_few([f'{p:.0%}' for p in chances], shown=_MOST_SIGHTINGS)}."
+        for noun, chances in it.sightings.items()
+    ]
+
+
+def sureness(it: Answer) -> str:
+    """One of SURENESS. A guess is never shown as sure, whatever its confidence."""
+    if it.doubt:
+        return "guess"
+    return "sure" if it.confidence >= _SURE else "likely" if it.confidence >= _LIKELY else "unsure"
+
+
+def cautions_on(it: Answer) -> list[str]:
     notes = [f"It reads {new!r} as {known!r}." for new, known in it.read_as.items()]
-    for noun, chances in it.sightings.items():
-        boxes = first_few([f"{p:.0%}" for p in chances], shown=_MOST_SIGHTINGS)
-        notes.append(f"The chances of its boxes for {noun!r}: {boxes}.")
     if it.ignored:
         notes.append(f"It leaves out {first_few([repr(words) for words in it.ignored])}.")
     if it.unknown_words and it.answer is not None:

@@ -21,7 +21,7 @@ FEWEST_VISIBLE_PIXELS = 150
 
 @dataclass(frozen=True)
 class View:
-    """What the camera sees of a scene, at 480x320."""
+    """What the camera sees of a scene, at `zoom` times 480x320."""
 
     scene: Scene
     camera: Camera
@@ -29,21 +29,23 @@ class View:
     distance_HW: Floats
     boxes_N4: Floats  # around what is visible, as shares of the picture; 0 for a hidden object
     visible_pixels: list[int]
+    zoom: int = 1
 
     @property
     def shows_all(self) -> bool:
-        return all(count >= FEWEST_VISIBLE_PIXELS for count in self.visible_pixels)
+        return all(count >= FEWEST_VISIBLE_PIXELS * self.zoom**2 for count in self.visible_pixels)
 
 
-def view_of(scene: Scene) -> View:
+def view_of(scene: Scene, zoom: int = 1) -> View:
+    """A `zoom` gives a sharper picture for people. Detectors are trained without one."""
     camera = Camera.that_saw(scene.objects)
     eye_31 = camera.eye.astype(np.float32)[:, None]
-    mask_HW = np.zeros((IMAGE_HEIGHT, IMAGE_WIDTH), np.uint8)
+    mask_HW = np.zeros((zoom * IMAGE_HEIGHT, zoom * IMAGE_WIDTH), np.uint8)
     distance_HW = np.full(mask_HW.shape, MISS)
     solids = [Solid(thing) for thing in scene.objects]
-    windows = [_window(camera, solid) for solid in solids]
+    windows = [_window(camera, solid, zoom) for solid in solids]
     for number, (solid, window) in enumerate(zip(solids, windows, strict=True), 1):
-        y_HW, x_HW = np.mgrid[window].astype(np.float32) + 0.5
+        y_HW, x_HW = (np.mgrid[window].astype(np.float32) + 0.5) / zoom
         hit_HW = solid.hit(eye_31, camera.rays(x_HW.ravel(), y_HW.ravel())).reshape(x_HW.shape)
         mask_HW[window][hit_HW < distance_HW[window]] = number
         distance_HW[window] = np.minimum(distance_HW[window], hit_HW)
@@ -55,8 +57,8 @@ def view_of(scene: Scene) -> View:
         if len(x):
             corners = [(x.min(), y.min()), (x.max() + 1, y.max() + 1)]
             boxes_N4[number] = np.add(corners, (columns.start, rows.start)).ravel()
-    boxes_N4 /= (IMAGE_WIDTH, IMAGE_HEIGHT) * 2
-    return View(scene, camera, mask_HW, distance_HW, boxes_N4, visible_pixels)
+    boxes_N4 /= mask_HW.shape[::-1] * 2
+    return View(scene, camera, mask_HW, distance_HW, boxes_N4, visible_pixels, zoom)
 
 
 def render(view: View, rng: Random) -> Image.Image:
@@ -64,24 +66,26 @@ def render(view: View, rng: Random) -> Image.Image:
     studio = Studio(view.scene.objects, rng)
     eye_31 = view.camera.eye.astype(np.float32)[:, None]
 
-    shape = (IMAGE_HEIGHT // FLOOR_PIXEL, IMAGE_WIDTH // FLOOR_PIXEL)
-    y_R, x_R = (np.indices(shape, np.float32).reshape(2, -1) + 0.5) * FLOOR_PIXEL
+    height, width = view.mask_HW.shape
+    shape = (height // FLOOR_PIXEL, width // FLOOR_PIXEL)
+    y_R, x_R = (np.indices(shape, np.float32).reshape(2, -1) + 0.5) * FLOOR_PIXEL / view.zoom
     rays_3R = view.camera.rays(x_R, y_R)
     floor_R3 = _srgb(studio.floor(eye_31 - rays_3R * (eye_31[2] / rays_3R[2])))
     floor = Image.fromarray(floor_R3.reshape(*shape, 3))
-    pixels_HW3 = np.array(floor.resize((IMAGE_WIDTH, IMAGE_HEIGHT), Image.Resampling.BILINEAR))
+    pixels_HW3 = np.array(floor.resize((width, height), Image.Resampling.BILINEAR))
 
     y, x = np.nonzero(view.mask_HW)
     if len(x):
-        rays_3R = view.camera.rays(x.astype(np.float32) + 0.5, y.astype(np.float32) + 0.5)
+        rays_3R = view.camera.rays(*((it.astype(np.float32) + 0.5) / view.zoom for it in (x, y)))
         points_3R = eye_31 + view.distance_HW[y, x] * rays_3R
         pixels_HW3[y, x] = _srgb(studio.surfaces(points_3R, rays_3R, view.mask_HW[y, x] - 1))
-    return Image.fromarray(pixels_HW3).resize(PICTURE_SIZE, Image.Resampling.BICUBIC)
+    return Image.fromarray(pixels_HW3).resize((width // 2, height // 2), Image.Resampling.BICUBIC)
 
 
-def _window(camera: Camera, solid: Solid) -> tuple[slice, slice]:
+def _window(camera: Camera, solid: Solid, zoom: int) -> tuple[slice, slice]:
     """The rows and columns in which the solid can show."""
-    corners_82, size = camera.project(solid.corners())[:, :2], (IMAGE_WIDTH, IMAGE_HEIGHT)
+    corners_82 = zoom * camera.project(solid.corners())[:, :2]
+    size = (zoom * IMAGE_WIDTH, zoom * IMAGE_HEIGHT)
     left, top = np.floor(corners_82.min(axis=0)).clip(0, size).astype(int)
     right, bottom = np.ceil(corners_82.max(axis=0)).clip(0, size).astype(int)
     return slice(top, bottom), slice(left, right)

@@ -16,7 +16,7 @@ from smtvqa.vision.open_vocabulary import owl, siglip
 from smtvqa.vision.open_vocabulary.transformer import Precision, Weights
 
 DETECTOR, VERIFIER = "google/owlvit-base-patch32", "google/siglip2-base-patch16-224"
-_GIGABYTES = {DETECTOR: 0.6, VERIFIER: 1.5}
+GIGABYTES = {DETECTOR: 0.6, VERIFIER: 1.5}
 
 
 @dataclass(frozen=True)
@@ -54,12 +54,12 @@ def _opened(
 
 
 def _folder(model: str, files: Sequence[str]) -> Path:
-    if model not in _GIGABYTES:
+    if model not in GIGABYTES:
         return hub.model_folder(model, files, "open-vocabulary")
     import huggingface_hub  # slow, and every command imports this file
 
     if not huggingface_hub.try_to_load_from_cache(model, hub.WEIGHTS):
-        say(f"Downloading {model} ({_GIGABYTES[model]} GB), which happens only once.")
+        say(f"Downloading {model} ({GIGABYTES[model]} GB), which happens only once.")
     try:
         return hub.model_folder(model, files, "open-vocabulary")
     except InputError as error:  # its advice is for a model that the user has named
