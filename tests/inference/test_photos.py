@@ -65,6 +65,9 @@ ANSWERS = {
     "Is the laptop open or closed?": "open",
     "Is the woman wearing a hat?": "yes",
     "Is the woman holding a cup?": "no",
+    "Is there a woman without a hat?": "no",
+    "Is anyone wearing a hat?": "yes",
+    "What color is her hat?": "green",
     "Does the woman have a hat?": "yes",
     "Is the woman standing?": "yes",
     "Is the woman standing next to the table?": "yes",
@@ -110,6 +113,9 @@ def test_it_answers_with_any_nouns_and_the_steps_lead_there(ask, question, answe
         ("What color is the cup?", 'Several things fit "the cup"'),
         ("What kind of cat is this?", 'no closer name for it than "cat"'),
         ("Is it sunny?", "cannot judge the whole scene"),
+        ("Does the cat sleep?", "cannot tell what is going on"),
+        ("Which cat chases the ball?", "cannot tell what is going on"),
+        ("Is there a cup opposite the laptop?", "does not know 'opposite'"),
         ("Thanks!", "no question"),
     ],
 )
@@ -132,6 +138,16 @@ def test_confidence_follows_the_detectors_chances(shipped):
     assert guessed.sightings == {"dog": [1, pytest.approx(0.55)]}
 
 
+def test_legs_may_hang_down_from_a_bench(shipped):
+    seated = [Planted("bench", (0, 0.25, 0.9, 0.8)), Planted("man", (0.3, 0.15, 0.6, 0.95))]
+    assert asker(seated, shipped)("How many men are sitting on the bench?").answer == "1"
+
+
+def test_a_close_call_between_two_boxes_is_declined(shipped):
+    level = [Planted("cup", (0.3, 0, 0.5, 0.2)), Planted("bowl", (0.3005, 0.5, 0.5, 0.7))]
+    assert "not sure enough" in asker(level, shipped)("Is the cup left of the bowl?").reason
+
+
 def test_a_faint_second_box_does_not_make_the_ambiguous(shipped):
     cups = [Planted("cup, red", (0, 0, 0.2, 0.2)), Planted("cup, blue", (0.5, 0, 0.7, 0.2), 0.5)]
     assert asker(cups, shipped)("What color is the cup?").answer == "red"
@@ -148,6 +164,7 @@ def test_a_faint_second_box_does_not_make_the_ambiguous(shipped):
         ("Is there a picture on the wall in this picture?", ["picture", "wall"]),
         ("Is the parking meter dirty?", ["parking meter"]),
         ("What is left of cot, by the decorative items?", ["cot"]),
+        ("What color is the cat's collar?", ["collar", "cat"]),
         ("Are the glasses in the box?", ["glasses", "box"]),
     ],
 )

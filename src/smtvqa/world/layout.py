@@ -18,7 +18,7 @@ CONTACT = 0.015  # the widest gap between boxes that touch, as a share of the pi
 HIDDEN_SHARE = 0.12  # of its box
 _LOG_AREA_A_RANK = 0.4
 _PHOTO_CONTACT, _PHOTO_NEAR = 0.03, 0.1  # gaps between boxes, as shares of the picture
-_INSIDE, _TOUCHED, _LOW = 0.7, 0.05, 0.8  # as shares of a box
+_INSIDE, _SEATED, _TOUCHED, _LOW = 0.7, 0.4, 0.05, 0.8  # as shares of a box
 _ROUNDING = 1e-3  # boxes are stored as float16, which must not part two that are level
 
 # For "the cubes left of the ball".
@@ -171,6 +171,7 @@ class PhotoLayout(Layout):
         is_higher = _excess(top + bottom) < 0
         is_on = is_in_line & (down > -_PHOTO_CONTACT) & (depth < 1)
         is_on &= is_higher | is_inside
+        is_on |= is_in_line & (_excess(top) < 0) & (within > _SEATED)  # legs hang down from a bench
         own = {
             "in front of": _excess(bottom) > 0,
             "behind": _excess(bottom) < 0,

@@ -86,7 +86,8 @@ def _doubt_in_words_alone(question: Named) -> str | None:
     if question.beyond:
         return f"It cannot {question.beyond}. {_TRY}"
     if question.unknown:
-        return f"It does not know {first_few([*map(repr, question.unknown)])}. Check the spelling."
+        words = first_few([*map(repr, question.unknown)])
+        return f"It does not know {words}. Check the spelling, or use other words."
     return None
 
 

@@ -20,6 +20,8 @@ class Lists(NamedTuple):
     known: set[str]  # for which a typo may be taken
     nouns: set[str]
     heads: set[str]  # the last words of the nouns
+    unread: set[str]
+    phrases: dict[str, str]
     postures: set[str]
     portions: set[str]
     states: dict[str, tuple[str, ...]]  # each with its group
@@ -85,6 +87,8 @@ def lists() -> Lists:
         known={*grammar, *COLORS, *MATERIALS, *heads, *map(inflection.pluralize, heads)},
         nouns=nouns,
         heads=heads,
+        unread=set(read["unread"].split()),
+        phrases=read["phrases"],
         postures=set(read["postures"].split()),
         portions=set(read["portions"].split()),
         states={it: tuple(group) for group in read["states"] for it in group},

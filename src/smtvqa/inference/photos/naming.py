@@ -35,6 +35,7 @@ _DETERMINERS = {"the", "a", "an", "any", "each", "every", "some", "no", "another
 _DETERMINERS |= {"these", "those", "all", "both", "many", "which", "what", "its", "their"}
 _BEFORE_A_NAME = _DETERMINERS | {"other", "large", "small", "big", "little", "tiny", "huge"}
 _COPULAS = {"is", "are", "'s", "was", "were"}
+_OTHER_VERBS = {"see", "have", "hold", "carry", "wear", "ride", "contain", "touch", "share"}
 _PLAIN_NOUNS = {"thing", "things", "object", "objects", "item", "items", "one", "ones"}
 _PLAIN_NOUNS |= {"anything", "something", "everything", "nothing", "else"}
 _PREPOSITIONS = {"on", "in", "at", "by", "near", "next", "behind", "under", "above", "below", "to"}
@@ -120,7 +121,11 @@ def _cleaned(typed: Sequence[str]) -> tuple[list[Term], dict[str, str], list[str
         words, (), {it for it in words if not lexicon.is_grammar(it)} | _PLAIN_NOUNS
     )
     ignored = [" ".join(words[n] for n in span) for span in spans]
-    return [terms[n] for n in places_without(words, spans)], read_as, ignored
+    kept, phrases = (terms[n] for n in places_without(words, spans)), lexicon.lists().phrases
+    terms = [
+        replace(it, text=text) for it in kept for text in phrases.get(it.text, it.text).split()
+    ]
+    return terms, read_as, ignored
 
 
 class _Naming:
@@ -130,7 +135,7 @@ class _Naming:
         self.terms = terms
         self.relations: dict[str, str] = {}
         self.states: dict[str, tuple[str, ...]] = {}
-        self.unknown: list[str] = []
+        self.unknown = [it.text for it in terms if it.text in lexicon.lists().unread]
         self.beyond: str | None = None
         self._was_adjective = False  # the last name so far
         self._words = {it.text for it in terms}
@@ -171,6 +176,8 @@ class _Naming:
                     [it.text for it in self.terms[start : start + length]], length
                 ):
                     return True
+        if word in lexicon.lists().unread:
+            return False
         if word in ("can", "cans"):
             return word == "cans" or before in _DETERMINERS - {"what", "which", "that", "many"}
         if word in lexicon.lists().postures:
@@ -191,6 +198,7 @@ class _Naming:
         )
         is_said_of |= self._text(before) in ("or", "nor", "and") and self._was_adjective
         is_said_of |= self._text(before) in ("it", "they") and self._text(before - 1) in _COPULAS
+        is_said_of &= self._text(before) != "'s" or not self._is_naming(before - 1)
         if all(map(lexicon.is_adjective, words)):
             is_described = self._text(after) in _PLAIN_NOUNS | {"and", "or", ",", "colored"}
             is_subject = self._text(before) in _BEFORE_A_NAME and not is_described
@@ -200,6 +208,9 @@ class _Naming:
         if len(words) == 1 and is_said_of and not lexicon.could_be_noun(words[0]):
             yield self._adjective(terms[0])
             return
+        if self._ends_with_verb(words, after):
+            self._check(words[-1])
+            self.beyond = self.beyond or "tell what is going on"
         end = len(words) - self._ends_with_predicate(words, run)
         start = 0
         while (
@@ -211,6 +222,14 @@ class _Naming:
         yield from map(self._adjective, terms[:start])
         yield self._noun(terms[start:end], self._text(before) == "many")
         yield from map(self._adjective, terms[end:])
+
+    def _ends_with_verb(self, words: list[str], after: int) -> bool:
+        """As in "Does the dog sleep?" and "Which dog chases the ball?"."""
+        if lexicon.is_listed(words[-1:]) or not lexicon.is_listed(words[-2:-1]):
+            return False
+        if self._words & {"do", "does", "can"} and not self._words & _OTHER_VERBS:
+            return True
+        return self._text(after) in ("the", "a", "an") and not self._words & _COPULAS
 
     def _ends_with_predicate(self, words: list[str], run: list[int]) -> bool:
         if len(words) < 2 or lexicon.is_listed(words) or lexicon.is_listed(words[-2:]):
@@ -323,10 +342,9 @@ class _Naming:
         )
         if _ABOUT_A_KIND.fullmatch(pattern):
             noun = self.terms[pattern.split().index("NOUN")]
-            yield from (
-                *(Term(it, ()) for it in ("what", "is", "the")),
-                replace(noun, is_plural=False),
-            )
+            # To the reader, "what is the cube" would answer itself.
+            what, is_, the, thing = (Term(it, ()) for it in ("what", "is", "the", "thing"))
+            yield from (what, is_, the, replace(noun, text=_TRAIT_STAND_INS[0]), thing)
             return
         for place, it in enumerate(self.terms):
             if not (it.label and self._is_noun(place)):
@@ -344,7 +362,7 @@ def _with_stand_ins(terms: Sequence[Term]) -> list[Term]:
     taken: dict[tuple[str, ...], list[Label]] = {}
     said = []
     for it in terms:
-        if it.label:
+        if it.label and not (it.text and it.label.attribute == NAME):
             pool = {NAME: _NOUN_STAND_INS, KIND: _NOUN_STAND_INS, COLOR: _COLOR_STAND_INS}.get(
                 it.label.attribute, _TRAIT_STAND_INS
             )

@@ -26,6 +26,7 @@ _SAME_OBJECT = 0.7  # the overlap of two nouns' boxes, over their union
 _FAINT = 0.02  # a box with less chance is left out
 _LEAST_DRAWN = 0.4  # of worlds have each noun, so that an unlikely one can still be guessed about
 _ASKED, _EVERYDAY, _OFFERED = 1, 2, 3  # "What animal is this?" wants no "animal" for an answer
+_BOX_ERROR = 0.04  # of each edge, as a share of the box's side
 _SLIGHT = 1e-9
 _SIZES, _LARGE_ALONE = ("large", "small"), 0.05  # as a share of the picture
 
@@ -34,6 +35,7 @@ _SIZES, _LARGE_ALONE = ("large", "small"), 0.05  # as a share of the picture
 class Worlds:
     attributes: Attributes
     boxes_N4: Floats
+    shifts_WN4: Floats  # no box is exact, so a close call between two is no sure answer
     labels_WNV: Flags
     real_WN: Flags
     weights_W: Floats
@@ -41,11 +43,8 @@ class Worlds:
 
     @cached_property
     def objects(self) -> Objects:
-        count, boxes_N4 = len(self.weights_W), self.boxes_N4
-        boxes_WN4, positions_WN2 = (
-            torch.tensor(it).float().expand(count, -1, -1)
-            for it in (boxes_N4, (boxes_N4[:, :2] + boxes_N4[:, 2:] - 1) * [1, -1])
-        )
+        boxes_WN4 = torch.tensor(self.boxes_N4 + self.shifts_WN4).float()
+        positions_WN2 = (boxes_WN4[..., :2] + boxes_WN4[..., 2:] - 1) * torch.tensor([1, -1])
         labels_WNV, real_WN = torch.tensor(self.labels_WNV).float(), torch.tensor(self.real_WN)
         return Objects.of(
             PhotoLayout(labels_WNV, boxes_WN4, positions_WN2, real_WN, self.attributes)
@@ -63,6 +62,7 @@ class Worlds:
         return replace(
             self,
             boxes_N4=self.boxes_N4[kept_X],
+            shifts_WN4=self.shifts_WN4[own, kept_X],
             labels_WNV=self.labels_WNV[own, kept_X],
             real_WN=self.real_WN[own, kept_X],
             weights_W=self.weights_W[own],
@@ -116,6 +116,7 @@ class Drawing:
         kind_WN = ranks_WNV.argmax(axis=-1)
 
         boxes_N4 = self._regions.boxes_N4[self._places].astype(np.float32)
+        sides_N2 = boxes_N4[:, 2:] - boxes_N4[:, :2]
         options = {COLOR: COLORS, MATERIAL: MATERIALS, **question.states}
         labels = [
             named_WNV,
@@ -126,6 +127,7 @@ class Drawing:
         return Worlds(
             {NAME: tuple(question.nouns), SIZE: _SIZES, **options, KIND: kinds},
             boxes_N4,
+            self._rng.normal(0, _BOX_ERROR, (*real_WN.shape, 4)) * np.tile(sides_N2, 2),
             np.concatenate(labels, axis=-1) & real_WN[..., None],
             real_WN,
             self._weights_W / self._weights_W.sum(),
