@@ -318,7 +318,9 @@ def train_detector(
             help="The attribute that is a colour. The others learn to ignore it.",
         ),
     ] = None,
-    steps: Annotated[int | None, Option(help="Default: 1200, or 2000 with no backbone.")] = None,
+    steps: Annotated[
+        int | None, Option(help="Default: 3 a picture, or 2000 with no backbone.")
+    ] = None,
     seed: int = 0,
 ) -> None:
     """Train a detector on boxes and their attributes. The same command resumes after a stop."""

@@ -32,7 +32,9 @@ from smtvqa.vision.detector.scoring import (
 Splits = Mapping[str, Sequence[LabelledImage]]
 
 DEFAULT_BACKBONE = f"{HF_PREFIX}facebook/dinov2-small"
-STEPS, STEPS_WITH_BACKBONE = 2000, 1200
+STEPS = 2000
+# With a backbone, more steps learn the gaps in the labels, and count no better.
+STEPS_A_PICTURE, LEAST_STEPS, MOST_STEPS = 3, 600, 6000
 USUAL_PIXELS, PIXELS_WITH_BACKBONE = 240 * 160, 256 * 192
 _LEAST_EXTENT, _MOST_ZOOM = 12, 1.75  # pictures are seen larger if the usual object is smaller
 HELD_BACK_SHARE, MOST_HELD_BACK = 0.1, 500
@@ -129,7 +131,8 @@ def train_on(
     _check(trained_on, [it for each in (parts.val | parts.test).values() for it in each])
     network = _backbone(backbone, recolor, has_classes=CATEGORY in attributes)
     shape = _picture_size(everything, size, has_backbone=network is not None)
-    steps = steps or (STEPS_WITH_BACKBONE if network else STEPS)
+    by_pictures = min(max(STEPS_A_PICTURE * len(trained_on), LEAST_STEPS), MOST_STEPS)
+    steps = steps or (by_pictures if network else STEPS)
     labels = [(it.boxes_N4.tolist(), it.attributes) for it in trained_on]
     settings = shape, attributes, steps, seed, recolor, network and (backbone, network.shape)
     key = short_hash(file_digests(it.path for it in trained_on), labels, settings)

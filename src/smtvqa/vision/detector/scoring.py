@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from scipy.ndimage import gaussian_filter1d
 from scipy.special import expit
 
 from smtvqa.core.progress import Progress
@@ -20,7 +21,7 @@ SAME_OBJECT = 0.4  # the overlap from which a box counts as that object's, whate
 HIT = 0.5  # the overlap that precision, recall and AP ask for, as Pascal VOC does
 _THRESHOLDS_T = np.linspace(-8, 8, 161)
 _BLUR = 0.4  # of a score, so that a threshold keeps away from the scores on either side
-_PRIOR_OBJECTS = 10  # a class with this many weighs its own F1 and that of all classes alike
+_PRIOR_OBJECTS = 50  # a class with this many weighs its own merit and the F1 of all alike
 
 
 @dataclass(frozen=True)
@@ -74,7 +75,10 @@ def candidates_in(detector: Detector, labelled: Sequence[LabelledImage]) -> list
 def choose_thresholds(
     detector: Detector, labelled: Sequence[LabelledImage], candidates: Sequence[Detections]
 ) -> dict[str, float]:
-    """For each class, the score at which its F1 is best. A rare class leans on the others."""
+    """For each class, the score with the best sum of F1 and the share of pictures counted right.
+
+    A rare class leans on the F1 of all classes.
+    """
     ranked = _ranked(detector, labelled, candidates)
     tallies = {}
     for name, it in ranked.items():
@@ -87,7 +91,8 @@ def choose_thresholds(
     for name in detector.classes:
         merit_T = _PRIOR_OBJECTS * total_2T[0] / total_2T[1]
         if name in ranked and ranked[name].objects:
-            merit_T += ranked[name].objects * tallies[name][0] / tallies[name][1]
+            f1_T = tallies[name][0] / tallies[name][1]
+            merit_T += ranked[name].objects * (f1_T + _counted_right(ranked[name]))
         thresholds[name] = round(float(_THRESHOLDS_T[merit_T.argmax()]), 1)
     return thresholds
 
@@ -99,7 +104,6 @@ def score_detector(
 ) -> DetectorScore:
     candidates = candidates or candidates_in(detector, labelled)
     tally: Counter[str] = Counter()
-    counted_wrong: Counter[str] = Counter()
     for image, seen in zip(labelled, map(detector.accepted, candidates), strict=True):
         truths, guesses = _matches(_overlaps(image, seen))
         said = detector.described(seen)
@@ -113,9 +117,6 @@ def score_detector(
             ),
             spurious=len(seen.boxes_N4) - len(guesses),
         )
-        counts = Counter(_classes(image.attributes))
-        counts.subtract(_classes(said))
-        counted_wrong.update(name for name, difference in counts.items() if difference)
         if image.positions_N2 is not None:
             both = (torch.from_numpy(image.positions_N2)[truths], detector.positions(seen)[guesses])
             true_KK2, said_KK2 = (each[:, None] > each for each in both)
@@ -123,11 +124,12 @@ def score_detector(
             wrong = int((true_KK2 != said_KK2).any(dim=2).triu().sum())
             tally.update(pairs=pairs, pairs_in_order=pairs - wrong)
     classes = {}
-    for name, it in sorted(_ranked(detector, labelled, candidates).items()):
-        is_hit_K = it.is_hit_N[it.scores_N > detector.thresholds.get(name, 0)]
+    for name, it in _ranked(detector, labelled, candidates).items():
+        threshold = detector.thresholds.get(name, 0)
+        is_hit_K = it.is_hit_N[it.scores_N > threshold]
         if it.objects or len(is_hit_K):
             area = average_precision(it.is_hit_N, it.objects) if it.objects else None
-            right = len(labelled) - counted_wrong[name]
+            right = it.counted_right(threshold)
             classes[name] = ClassScore(it.objects, len(is_hit_K), int(is_hit_K.sum()), area, right)
     return DetectorScore(**tally, classes=classes)
 
@@ -144,27 +146,48 @@ class _Ranked:
 
     scores_N: NDArray[np.float64]
     is_hit_N: NDArray[np.bool_]
-    objects: int
+    pictures_N: NDArray[np.int64]
+    objects_P: NDArray[np.int64]  # in each picture
+
+    @property
+    def objects(self) -> int:
+        return int(self.objects_P.sum())
+
+    def counted_right(self, threshold: float) -> int:
+        counts_P = np.bincount(
+            self.pictures_N[self.scores_N > threshold], None, len(self.objects_P)
+        )
+        return int((counts_P == self.objects_P).sum())
+
+
+def _counted_right(ranked: _Ranked) -> NDArray[np.float64]:
+    shares_T = np.array([ranked.counted_right(it) for it in _THRESHOLDS_T]) / len(ranked.objects_P)
+    return gaussian_filter1d(shares_T, 2 * _BLUR / (_THRESHOLDS_T[1] - _THRESHOLDS_T[0]))
 
 
 def _ranked(
     detector: Detector, labelled: Sequence[LabelledImage], candidates: Sequence[Detections]
 ) -> dict[str, _Ranked]:
-    objects: Counter[str] = Counter()
+    objects: list[Counter[str]] = []
     outcomes = defaultdict(list)
-    for image, seen in zip(labelled, candidates, strict=True):
+    for row, (image, seen) in enumerate(zip(labelled, candidates, strict=True)):
         true_classes_N = np.array(_classes(image.attributes), object)
-        objects.update(true_classes_N)
+        objects.append(Counter(true_classes_N))
         overlaps_NM = _overlaps(image, seen).numpy()
         for place, name in enumerate(_classes(detector.described(seen))):
             fits_N = overlaps_NM[:, place] * (true_classes_N == name)
             if is_hit := bool(fits_N.max(initial=0) >= HIT):
                 overlaps_NM[fits_N.argmax()] = 0  # a second box on this object is a mistake
-            outcomes[name].append((float(seen.scores_N[place]), is_hit))
+            outcomes[name].append((float(seen.scores_N[place]), is_hit, row))
     ranked = {}
-    for name in objects.keys() | outcomes.keys():
-        rows_N2 = np.reshape(sorted(outcomes[name], key=lambda it: -it[0]), (-1, 2))
-        ranked[name] = _Ranked(rows_N2[:, 0], rows_N2[:, 1] > 0, objects[name])
+    for name in sorted(set(outcomes).union(*objects)):
+        rows_N3 = np.reshape(sorted(outcomes[name], key=lambda it: -it[0]), (-1, 3))
+        ranked[name] = _Ranked(
+            rows_N3[:, 0],
+            rows_N3[:, 1] > 0,
+            rows_N3[:, 2].astype(int),
+            np.array([it[name] for it in objects]),
+        )
     return ranked
 
 
