@@ -141,15 +141,15 @@ def _entries(home: Path, config: Mapping[str, Any]) -> tuple[Path, dict[str, lis
                 tried = [home.joinpath(*parts), base / str(entry)]
                 tried += [home.joinpath(*parts[start:]) for start in range(1, len(parts))]
                 if path := next(filter(os.path.exists, tried), None):
-                    entries[split].append(Path(os.path.normpath(path)))
+                    entries[split].append(path)
                 else:
                     say(f"{home}: its {split} split is said to be {entry}, which is not there")
-    paths = [it.absolute() for each in entries.values() for it in each]
-    if all(Path(os.path.normpath(it)).is_relative_to(home.absolute()) for it in paths):
+    paths = [_whole(it) for each in entries.values() for it in each]
+    if all(it.is_relative_to(_whole(home)) for it in paths):
         return home, entries
     # The labels lie beside the folder that is called `images`.
     beside = [next((up for up in (it, *it.parents) if up.name == "images"), it) for it in paths]
-    return Path(os.path.commonpath([os.path.normpath(it.parent) for it in beside])), entries
+    return Path(os.path.commonpath([it.parent for it in beside])), entries
 
 
 def _listed(
@@ -161,12 +161,12 @@ def _listed(
         parts = picture.relative_to(folder).parts
         for start in range(len(parts)):
             by_end[parts[start:]].append(picture)
-        for above in Path(os.path.normpath(picture.absolute())).parents:
+        for above in _whole(picture).parents:
             by_folder[above].append(picture)
     splits = defaultdict(set)
     for split, paths in entries.items():
         for path in paths:
-            named, missing = list(by_folder[Path(os.path.normpath(path.absolute()))]), []
+            named, missing = list(by_folder[_whole(path)]), []
             for line in filter(None, _lines(path) if path.is_file() else ()):
                 parts = tuple(re.split(r"[/\\]", line))
                 ends = (by_end.get(parts[start:]) for start in range(len(parts)))
@@ -218,6 +218,11 @@ def _row(
         raise InputError(f"expected {expected}, but there are {len(numbers) + 1} numbers")
     fault = "the box leaves its picture. Its numbers are shares of the picture, from 0 to 1"
     return in_shares((corners_22 * size).ravel().tolist(), size, fault), category
+
+
+def _whole(path: Path) -> Path:
+    """Links are not followed, for a picture may be one."""
+    return Path(os.path.normpath(path.absolute()))
 
 
 def _lines(file: Path) -> list[str]:
