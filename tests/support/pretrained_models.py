@@ -4,6 +4,7 @@ import json
 
 import torch
 import transformers
+from tokenizers import Tokenizer, models
 
 _RESNET = {"embedding_size": 8, "hidden_sizes": [8, 8, 16, 16], "depths": [1] * 4}
 _VIT = {"hidden_size": 16, "num_hidden_layers": 3, "num_attention_heads": 2, "image_size": 56}
@@ -40,5 +41,22 @@ def saved_model(folder, kind, seed=0):
     torch.manual_seed(seed)
     MAKERS[kind]().save_pretrained(folder)
     usual = {"image_mean": [0.5] * 3, "image_std": [0.25] * 3}
+    (folder / "preprocessor_config.json").write_text(json.dumps(usual))
+    return folder
+
+
+def saved_siglip(folder):
+    """Its tokenizer knows three colours."""
+    tower = {"hidden_size": 8, "intermediate_size": 8, "num_attention_heads": 2}
+    tower |= {"num_hidden_layers": 1}
+    config = transformers.SiglipConfig(
+        text_config=tower | {"vocab_size": 4, "max_position_embeddings": 4},
+        vision_config=tower | {"image_size": 32, "patch_size": 8},
+    )
+    torch.manual_seed(0)
+    transformers.SiglipModel(config).save_pretrained(folder)
+    words = {"?": 0, "red": 1, "green": 2, "blue": 3}
+    Tokenizer(models.WordLevel(words, "?")).save(str(folder / "tokenizer.json"))
+    usual = {"image_mean": [0.5] * 3, "image_std": [0.5] * 3}
     (folder / "preprocessor_config.json").write_text(json.dumps(usual))
     return folder

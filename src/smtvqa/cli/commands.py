@@ -241,7 +241,8 @@ def train(
     print(
         f"{done.folder}: {done.steps:,} steps in {done.seconds:,.0f} s. "
         f"Best validation accuracy: {done.val_accuracy:.1f}% at step {done.best_step:,}, "
-        "on the pictures that chose the checkpoint."
+        "on the pictures that chose the checkpoint.\n"
+        f"On the same questions, a question-only model gets {done.question_only:.1f}%."
     )
 
 

@@ -147,6 +147,17 @@ class Doubt(NamedTuple):
 
 
 @dataclass(frozen=True)
+class WholeTrace:
+    """What the whole-picture path did for each question's answer."""
+
+    share_B: Tensor  # how much it counted beside the run's model
+    decides_B: Tensor  # the answer is the path's, so the model's steps do not explain it
+    rival_B: Tensor  # its likeliest other answer, as a place in A
+    leads: dict[str, Tensor]  # what each term adds to the answer's logit, less the rival's
+    cells_BN: Tensor | None  # where it found the answer's name, from 0 to 1. All 0 if nowhere
+
+
+@dataclass(frozen=True)
 class Output:
     # When not training, more columns may follow the A answers. Column A + k is the count k, up to
     # the batch's regions. It is -inf where an answer is that count, or the model rules it out.
@@ -157,6 +168,7 @@ class Output:
     module_weights_BLM: Tensor | None = None  # in the order of the model's `module_names`
     sets_BLN: Tensor | None = None  # each region's chance of being in the set after the step
     set_trace: SetTrace | None = None  # never in training
+    whole: WholeTrace | None = None  # of a run with a whole-picture path
     narratives: Sequence[Narrative] | None = None  # of a model that runs exact programs
     doubts: Sequence[Doubt | None] | None = None  # one for each question. Never in training
     # Weighted means over the questions. The loss adds the absolute values of their means over the

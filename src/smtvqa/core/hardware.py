@@ -64,9 +64,16 @@ def has_triton() -> bool:
 def choose_precision(asked: str, device: torch.device, model: Settings) -> str:
     if asked != "auto":
         return asked
+    is_wide = device.type == "cuda" or getattr(model, "width", 0) >= LEAST_WIDTH_FOR_CPU_BFLOAT16
+    return "bfloat16" if is_wide and has_fast_bfloat16(device) else "float32"
+
+
+def fastest_dtype() -> torch.dtype:
+    """For a large pretrained network on the best device."""
+    return torch.bfloat16 if has_fast_bfloat16(best_device()) else torch.float32
+
+
+def has_fast_bfloat16(device: torch.device) -> bool:
     if device.type == "cuda":
-        pays = torch.cuda.is_bf16_supported(including_emulation=False)
-    else:
-        wide = getattr(model, "width", 0) >= LEAST_WIDTH_FOR_CPU_BFLOAT16
-        pays = wide and torch.cpu.get_capabilities().get("avx512_bf16", False)
-    return "bfloat16" if pays else "float32"
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return bool(torch.cpu.get_capabilities().get("avx512_bf16", False))

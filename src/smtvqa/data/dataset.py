@@ -100,6 +100,11 @@ class EncodedSplit:
         """The rows, ordered so that neighbours need little padding in one batch."""
         return rows[np.lexsort((self.region_counts[rows], self.phrase_counts[rows]))]
 
+    def tokens(self, rows: Ints) -> Ints:
+        """As (rows, W) with -1 for padding, where the regions are not needed."""
+        places_BW, pad_BW = _spans(self._token_starts[rows], self.token_counts[rows])
+        return np.where(pad_BW, -1, self._tokens_T[places_BW]).astype(np.int64)
+
     def batch(self, rows: Ints) -> Batch:
         tokens_BW, token_pad_BW = _spans(self._token_starts[rows], self.token_counts[rows])
         phrases_BWK = np.where(token_pad_BW[..., None], NO_PHRASE, self._phrases_TK[tokens_BW])

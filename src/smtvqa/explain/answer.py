@@ -41,6 +41,17 @@ class Word(NamedTuple):
 
 
 @dataclass(frozen=True)
+class WholePicture:
+    """The part that a run's whole-picture path had in an answer."""
+
+    share: float  # how much it counted beside the steps
+    decides: bool  # the answer is this path's, so there are no steps to show
+    rival: str  # its likeliest other answer
+    leads: dict[str, float]  # by how much each of its terms favours the answer over that, in logits
+    regions: list[float] | None  # where it found the answer's name, from 0 to 1
+
+
+@dataclass(frozen=True)
 class Ending:
     """How a model went from its sets to the answer."""
 

@@ -8,7 +8,7 @@ from PIL import Image
 
 from smtvqa.core.api import public
 from smtvqa.explain import pages, wording
-from smtvqa.explain.answer import Answer, Ending, Word
+from smtvqa.explain.answer import Answer, Ending, WholePicture, Word
 
 _WIDEST_COLUMN = 36
 
@@ -24,6 +24,7 @@ class Explanation(Answer):
     step_words: list[list[int]] = field(default_factory=list)  # places in `words`
     waiting: list[list[float]] = field(default_factory=list)  # on the stack after each step
     ending: Ending | None = None
+    whole: WholePicture | None = None
     picture: Image.Image | None = None
 
     def plain(self) -> Answer:
@@ -54,6 +55,9 @@ def _as_text(it: Explanation) -> str:
         selected = " against ".join(wording.selection(it, chances) for chances in sets)
         lines.append(f"{it.ending.action} -> {selected}")
         lines += wording.remarks_on(it, it.ending)
+    if it.whole:
+        lines.append(wording.part_of(it.whole))
+        lines += [f"  {line}" for line in wording.leads_of(it, it.whole)]
     if it.answer is None:
         return "\n".join([*lines, *wording.notes_on(it), f"No answer. {it.reason}"])
     others = ", ".join(

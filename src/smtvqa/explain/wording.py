@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from smtvqa.core.errors import first_few
 from smtvqa.datasets.scoring import answer_key
-from smtvqa.explain.answer import Answer, Ending, Word
+from smtvqa.explain.answer import Answer, Ending, WholePicture, Word
 from smtvqa.models import sets
 
 IN_A_SET, NOTABLE_WEIGHT = 0.5, 0.1
@@ -81,6 +81,27 @@ def _remarks_on_guess(it: Answer, ending: Ending) -> list[str]:
     elif ending.tied:
         remarks.append(f"There is a tie ({first_few(ending.tied)}), and it took {it.answer!r}.")
     return remarks
+
+
+def part_of(whole: WholePicture) -> str:
+    if not whole.decides:
+        return f"These steps count {1 - whole.share:.0%}, and the whole picture {whole.share:.0%}."
+    said = "It answers from the whole picture, and selects no objects."
+    if whole.share == 1:
+        return said
+    return f"{said} That counts {whole.share:.0%} here, beside steps that are not shown."
+
+
+def leads_of(it: Answer, whole: WholePicture) -> list[str]:
+    """What spoke for the path's answer and what for its runner-up, the strongest first."""
+    if not whole.decides or whole.rival == it.answer:
+        return []
+    return [
+        f"For {it.answer if lead > 0 else whole.rival!r} over "
+        f"{whole.rival if lead > 0 else it.answer!r}, by {abs(lead):.1f}: {term}"
+        for term, lead in sorted(whole.leads.items(), key=lambda pair: -pair[1])
+        if abs(lead) >= NOTABLE_WEIGHT
+    ]
 
 
 def notes_on(it: Answer) -> list[str]:

@@ -22,7 +22,7 @@ from smtvqa.datasets.scoring import Rule, Score, Scores, Spread, column, scores_
 from smtvqa.inference.forward import BATCH_SIZE
 from smtvqa.inference.predictor import Answers, Predictor, RunOrPredictor, predictor_of
 from smtvqa.inference.submission import scores_on
-from smtvqa.runs.compatibility import Asked, asked_split
+from smtvqa.runs.compatibility import Asked, asked_split, split_for_refitted
 from smtvqa.runs.run import Run
 from smtvqa.vision.extractor import digest, input_kind
 
@@ -256,7 +256,8 @@ def compare(
     for first, group in zip(firsts, groups.values(), strict=True):
         results = []
         for predictor in map(predictor_of, group.values()):  # copies, which drop what they load
-            scored_run = score_run(predictor, predictor.open(source, inputs), split)
+            found = predictor.open(source, inputs)
+            scored_run = score_run(predictor, found, split or split_for_refitted(firsts, found))
             require_same_questions(first_exam := first_exam or scored_run, scored_run)
             results.append(scored_run.evaluation)
         unseen = [it.unseen_pictures.accuracy for it in results if it.unseen_pictures]

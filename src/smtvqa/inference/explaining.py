@@ -5,10 +5,10 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 from PIL import Image
 
-from smtvqa.core.batch import Batch, Narrative, Output, SetTrace
+from smtvqa.core.batch import Batch, Narrative, Output, SetTrace, WholeTrace
 from smtvqa.core.schema import ABSENT, Regions
 from smtvqa.datasets.scoring import answer_key
-from smtvqa.explain.answer import Answer, AnswerStep, Ending, SeenObject, Word
+from smtvqa.explain.answer import Answer, AnswerStep, Ending, SeenObject, WholePicture, Word
 from smtvqa.explain.explanation import Explanation
 from smtvqa.inference.doubts import REFUSALS
 from smtvqa.inference.forward import answer_chances
@@ -44,6 +44,8 @@ def seen_objects(regions: Regions, attributes: Mapping[str, Sequence[str]]) -> l
 def steps_of(run: Run, model: Model, batch: Batch, output: Output, row: int) -> list[AnswerStep]:
     """Those that the batch's question ran."""
     decode, tokens_W = run.vocabulary.tokenizer.decode, batch.tokens_BW[row]
+    if output.whole and output.whole.decides_B[row]:
+        return []
     if output.narratives is not None:
         return [
             AnswerStep(
@@ -82,7 +84,10 @@ def explanation_of(
     steps = len(answer.steps)
     step_tokens: Sequence[Sequence[int]] = [()] * steps
     waiting, ending = [], None
-    if output and output.narratives is not None:
+    whole = _whole_picture(run, output.whole) if output and output.whole else None
+    if whole and whole.decides:
+        pass  # the model's steps led elsewhere, or counted for little
+    elif output and output.narratives is not None:
         narrative = output.narratives[0]
         step_tokens = [it.tokens for it in narrative.passages]
         waiting = [it.waiting for it in narrative.passages]
@@ -103,6 +108,7 @@ def explanation_of(
         step_words=[np.unique(word_W[list(it)]).tolist() for it in step_tokens],
         waiting=waiting,
         ending=ending,
+        whole=whole,
         picture=picture,
     )
 
@@ -127,6 +133,17 @@ def _likeliest(run: Run, output: Output) -> dict[str, float]:
         if output.logits_BA[0, number].isfinite():
             likeliest.setdefault(run.vocabulary.answer_at(number), chance)
     return {answer: chance for answer, chance in likeliest.items() if answer not in REFUSALS}
+
+
+def _whole_picture(run: Run, trace: WholeTrace) -> WholePicture:
+    cells_BN = trace.cells_BN
+    return WholePicture(
+        float(trace.share_B[0]),
+        bool(trace.decides_B[0]),
+        run.vocabulary.answer_at(int(trace.rival_B[0])),
+        {term: float(lead_B[0]) for term, lead_B in trace.leads.items()},
+        cells_BN[0].tolist() if cells_BN is not None and cells_BN.any() else None,
+    )
 
 
 def ending_of_program(narrative: Narrative, answer: str | None) -> Ending:

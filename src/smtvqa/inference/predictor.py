@@ -32,7 +32,7 @@ from smtvqa.inference.forward import BATCH_SIZE, Inspect, likeliest_answers
 from smtvqa.inference.photos.answerer import PhotoAnswerer
 from smtvqa.models import Model
 from smtvqa.models.words.model import SMTWords
-from smtvqa.runs.checkpoints import load_model
+from smtvqa.runs.checkpoints import load_answerer
 from smtvqa.runs.compatibility import source_for
 from smtvqa.runs.encoder import Encoder
 from smtvqa.runs.requirements import require_parser
@@ -109,7 +109,7 @@ class Predictor:
     def model(self) -> Model:
         """Loaded on first use, so that a comparison of many runs holds one at a time."""
         if self._model is None:
-            self._model = load_model(self.run, self.checkpoint).to(best_device())
+            self._model = load_answerer(self.run, self.checkpoint).to(best_device())
         return self._model
 
     @cached_property

@@ -22,6 +22,7 @@ from smtvqa.explain.drawing import data_url
 from smtvqa.inference.evaluation import ScoredRun, require_same_questions, score_run
 from smtvqa.inference.predictor import Predictor, RunOrPredictor, predictor_of, short_names
 from smtvqa.reports.findings import accuracy_tables, learned_by, mistakes_in
+from smtvqa.runs.compatibility import split_for_refitted
 from smtvqa.runs.requirements import supervision
 from smtvqa.runs.run import CHECKPOINTS, Run
 
@@ -52,7 +53,9 @@ def report(
     if (data := repeatable(data)) is not None:
         inputs = InputSpec.of(features, scenes, images, columns, skip_unusable)
         for predictor in (predictor_of(it, embeddings, guess) for it in opened.values()):
-            scored_runs.append(score_run(predictor, predictor.open(data, inputs), split))
+            found = predictor.open(data, inputs)
+            name = split or split_for_refitted((it.run for it in opened.values()), found)
+            scored_runs.append(score_run(predictor, found, name))
             require_same_questions(scored_runs[0], scored_runs[-1])
     elif any((scenes, images, features, columns, skip_unusable, split, embeddings, guess)):
         raise InputError("these options describe questions. Name the questions with --data.")
@@ -82,11 +85,12 @@ def _about_run(
     run = predictor.run
     metrics, has_weights = run.metrics(), (run.folder / CHECKPOINTS["best"]).exists()
     model = predictor.model if has_weights else None
-    trained, values = run.data["train"], run.config.decisive_values
+    taught = ("train", "val") if run.config.training.refit else ("train",)
+    values = run.config.decisive_values
     facts = {
         "Preset": run.config.preset,
         "Weights": f"{sum(it.numel() for it in model.parameters()):,}" if model else "",
-        "Trained on": counted(trained["questions"], "question"),
+        "Trained on": counted(sum(run.data[it]["questions"] for it in taught), "question"),
         "Features in training": _FOLDERS.sub("", run.extractor.partition("#")[0]),
         "Supervision": supervision(run.config),
         "Training": f"{metrics[-1]['step']:,.0f} steps, {metrics[-1]['seconds']:,.0f}\xa0s"

@@ -15,8 +15,9 @@ from smtvqa.core.errors import InputError, unknown_name
 from smtvqa.core.files import write_file
 from smtvqa.core.settings import MOST_REPEATS
 from smtvqa.models import Model
+from smtvqa.models.whole import Mixture, WholePath
 from smtvqa.runs.migrations import migrated_notes
-from smtvqa.runs.run import CHECKPOINTS, METRICS, Run
+from smtvqa.runs.run import CHECKPOINTS, METRICS, WHOLE_PATH, Run
 from smtvqa.vision.extractor import digest
 
 _WEIGHTS = "model/"  # in the last checkpoint, which also holds the optimiser
@@ -62,6 +63,23 @@ def load_model(run: Run, checkpoint: str = "best") -> Model:
         model = new_model(run)
     _set_weights(model, tensors if checkpoint == "best" else _under(_WEIGHTS, tensors), path)
     return model.eval()
+
+
+def load_answerer(run: Run, checkpoint: str = "best") -> Model:
+    """The run's model, with its whole-picture path if it has one."""
+    model, path = load_model(run, checkpoint), load_whole_path(run)
+    return Mixture(model, path, run.vocabulary.sizes).eval() if path else model
+
+
+def load_whole_path(run: Run, name: str = WHOLE_PATH) -> WholePath | None:
+    if not (run.config.training.whole_picture and (file := run.folder / name).exists()):
+        return None
+    tensors, _ = read_tensors(file)
+    try:
+        with torch.random.fork_rng(devices=[]):
+            return WholePath.stored(run.vocabulary.sizes, tensors)
+    except (IndexError, KeyError, RuntimeError, TypeError, ValueError) as error:
+        raise InputError(f"{file} does not fit the run ({error})") from error
 
 
 def require_weights_for_its_size(run: Run, checkpoint: str) -> None:

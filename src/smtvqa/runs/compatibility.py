@@ -1,6 +1,7 @@
 """A run meets a source: how it is opened, which questions are asked, and which are not new."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -58,7 +59,7 @@ def source_for(encoder: Encoder, given: SourceLike, inputs: InputSpec) -> Source
 # A split that is named is taken whole. So is a separate test, even if it shares pictures with
 # training. Of the run's own data, the default is only the pictures that it was not trained on.
 
-HELD_BACK = "val"
+HELD_BACK, TEST = "val", "test"
 _TEST = re.compile(r"(?<![a-z])test", re.IGNORECASE)
 _MOST, _NEARLY_ALL = 0.5, 0.9
 
@@ -90,13 +91,19 @@ def asked_split(run: Run, source: Source, name: str | None, answers: Answers = "
             return _untrained_part(run, source, asked, HELD_BACK)
         is_held = held_back(asked.data.listing, TrainedOn())
         return asked.only(is_held if is_held.any() else ~is_held, HELD_BACK)
-    if name:
+    if name := name or split_for_refitted([run], source):
         return memory.of(name, answers)
     name = parted if parted and memory.is_own_table else split_to_evaluate(source)
     asked = memory.of(name, answers)
     if asked.is_trained.any() and memory.is_own(asked):
         return _untrained_part(run, source, asked, name if name == val else HELD_BACK)
     return asked
+
+
+def split_for_refitted(runs: Iterable[Run], source: Source) -> str | None:
+    """The test split, if one of the runs went on to train on what it had held back."""
+    has_test = TEST in source.split_names and not split_to_validate(source)
+    return TEST if has_test and any(it.config.training.refit for it in runs) else None
 
 
 def held_back_by(run: Run, whole: Split) -> Mask:

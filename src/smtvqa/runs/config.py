@@ -49,6 +49,8 @@ class TrainSettings(Settings):
     most_tokens: int = setting(8000, least=256, most=1_000_000)
     most_answers: int = setting(3129, least=1, most=1_000_000)  # the usual number for VQA v2
     embeddings: str = ""  # with these, a word that training never had is read as its nearest
+    whole_picture: bool = False  # a path that answers from the whole picture, beside the model
+    refit: bool = False  # that path is fitted again, with the held-back pictures too
     precision: str = setting("auto", choices=("auto", "float32", "bfloat16"))
     threads: int = setting(0, most=1024)  # on a CPU; 0 leaves the number to PyTorch
     workers: int = setting(0, most=256)  # processes that cut batches ahead of time

@@ -28,7 +28,11 @@ from smtvqa.vision.open_vocabulary.extractor import PhotoExtractor
 
 ABOUT, METRICS, LOCK = "run.json", "metrics.jsonl", ".lock"
 CHECKPOINTS = {"best": "model.safetensors", "last": "last.safetensors"}
+WHOLE_PATH = "whole-picture.safetensors"  # training writes it last
+INHERITED_PATH = "whole-picture-before.safetensors"  # only until then, when fine-tuning
 _FILES = [
+    INHERITED_PATH,
+    WHOLE_PATH,
     ABOUT,
     METRICS,
     *CHECKPOINTS.values(),
@@ -144,6 +148,9 @@ class Run:
         """Says so if training has not reached its end."""
         if (rows := self.metrics()) is None:
             return None
+        if self.config.training.whole_picture:  # its model may have been given up early
+            is_fitted = (self.folder / WHOLE_PATH).exists()
+            return None if is_fitted else f"{self.folder} is unfinished: it has no {WHOLE_PATH}"
         reached = int(rows[-1]["step"]) if rows else 0
         total = self.config.training.total_steps(self.data["train"]["questions"])
         unfinished = f"{self.folder} is unfinished: last validated at step {reached:,} of {total:,}"

@@ -11,13 +11,14 @@ from smtvqa.core.progress import say
 from smtvqa.core.schema import Attributes
 from smtvqa.data.prepared import Split
 from smtvqa.data.source import Source
-from smtvqa.data.splits import split_to_train
+from smtvqa.data.splits import split_to_train, split_to_validate
 from smtvqa.datasets.scoring import answer_key
 from smtvqa.models.words.statements import FIXED_OUTCOMES
 from smtvqa.presets import DEFAULT_PRESET, PRESET_FOR_LABELS
+from smtvqa.runs.compatibility import TEST
 from smtvqa.runs.config import RunConfig
 from smtvqa.runs.run import Run
-from smtvqa.vision.extractor import CLEVR, columns_of
+from smtvqa.vision.extractor import CLEVR, columns_of, input_kind, is_generic
 
 LEAST_SHARE = 0.95  # of the answers, that must be ones which labels can give
 _MOST_DIGITS = 2  # of a count. A longer number is a year or a code
@@ -35,6 +36,31 @@ def chosen_for(source: Source, overrides: Mapping[str, Any]) -> str:
         preset, reason = DEFAULT_PRESET, "the given settings are its own"
     say(f"using --preset {preset}, for {reason}")
     return preset
+
+
+def with_whole_picture(
+    config: RunConfig,
+    source: Source,
+    splits: tuple[Split, Split],
+    overrides: Mapping[str, Any],
+    goes_by_data: bool,
+) -> RunConfig:
+    """Settles `whole_picture` and `refit` for a new run, unless the user has."""
+    train, val = splits
+    extractor = train.provenance.extractor
+    suits = is_generic(extractor) and input_kind(extractor) == "pixels"
+    is_whole = overrides.get("whole_picture", config.training.whole_picture or goes_by_data & suits)
+    if is_whole and not is_generic(extractor):
+        raise InputError("the setting whole_picture needs a network's features, not named ones")
+    can_refit = is_whole and not split_to_validate(source) and train is not val
+    if overrides.get("refit") and not can_refit:
+        raise InputError(
+            "the setting refit would have no effect: it needs whole_picture, and pictures that "
+            "train has held back itself"
+        )
+    has_test = TEST in source.split_names and split_to_train(source) != TEST
+    refit = overrides.get("refit", can_refit and config.origin.settings.get("refit", has_test))
+    return config.with_values(config.values | {"whole_picture": is_whole, "refit": refit})
 
 
 def require_sayable(run: Run, train: Split) -> None:

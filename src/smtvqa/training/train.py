@@ -2,6 +2,7 @@
 
 import importlib
 import shutil
+import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager, nullcontext
 from dataclasses import dataclass, replace
@@ -42,12 +43,19 @@ from smtvqa.runs.encoder import Encoder
 from smtvqa.runs.requirements import require_needs, require_parser
 from smtvqa.runs.run import Run, sole_writer
 from smtvqa.text.neighbours import Neighbours, named_by_user
-from smtvqa.training.default_preset import chosen_for, require_sayable, taking
+from smtvqa.training.default_preset import chosen_for, require_sayable, taking, with_whole_picture
 from smtvqa.training.fine_tuning import FEWEST_TO_CHOOSE_BY, config_from, inherit_weights, origin_of
 from smtvqa.training.from_boxes import BoxScores, boxes_in, train_from_boxes
 from smtvqa.training.generated import generated_for
 from smtvqa.training.synonyms import with_synonyms
 from smtvqa.training.trainer import Metrics, Trainer, Watch, deferred_interrupts
+from smtvqa.training.whole import (
+    add_whole_path,
+    fails_trial,
+    inherit_whole_path,
+    question_only_accuracy,
+    trial_steps,
+)
 from smtvqa.vision.extractor import DETECTOR_FILE, is_generic
 
 _EVENTS_SUFFIX = ".smtvqa"
@@ -59,8 +67,9 @@ class Trained:
     steps: int
     seconds: float
     best_step: int
-    val_accuracy: float
+    val_accuracy: float  # with a whole-picture path, of both together before any refitting
     boxes: BoxScores | None = None
+    question_only: float | None = None  # on the same questions, of a model that sees no picture
 
 
 def train(
@@ -144,6 +153,10 @@ def train(
         config = config.overridden({"hold_out": patterns})
     if not earlier and opened.layout and "layout" in config.values:
         config = config.overridden({"layout": opened.layout, **overrides})
+    if not stored:
+        config = with_whole_picture(config, opened, (train_data, val_data), overrides, goes_by_data)
+    refit_on = train_data.followed_by(val_data) if config.training.refit else None
+    taught = refit_on or train_data
     data = {"train": _identity(train_data), "val": _identity(val_data)}
     if stored:
         require_parser(stored, train_data.provenance.parser)
@@ -151,7 +164,7 @@ def train(
     run = (
         replace(stored, config=config)
         if stored
-        else replace(_new_run(out, config, train_data, data, parent), reading=opened.reading)
+        else replace(_new_run(out, config, taught, data, parent), reading=opened.reading)
     )
     if not stored and not goes_by_data:  # that choice has weighed the answers already
         require_sayable(run, train_data)
@@ -164,16 +177,22 @@ def train(
             trainer.optimizers.anchor.set_at(inherit_weights(trainer.model, run, parent))
         if distributed.is_main() and not stored:
             detector = opened.detector_file or (parent.folder / DETECTOR_FILE if parent else None)
-            seen = _seen_files(opened, train_data, val_data, before)
-            _start_folder(trainer, seen, detector)
+            seen = _seen_files(opened, taught, val_data, before)
+            _start_folder(trainer, seen, detector, parent)
         with sole_writer(out) if distributed.is_main() else nullcontext():
             distributed.barrier()
             if stored:
                 trainer.restore()
                 say(f"resuming from step {trainer.state.step}")
-            _fit(trainer, watch, tensorboard and distributed.is_main())
-    state = trainer.state
-    return Trained(out, state.step, state.seconds, state.best_step, state.best_accuracy)
+            blind = question_only_accuracy(trainer, train_data)
+            _fit(trainer, watch, tensorboard and distributed.is_main(), blind)
+            state, started = trainer.state, time.monotonic()
+            accuracy = state.best_accuracy
+            if config.training.whole_picture:
+                with distributed.main_first():  # the others find the path written
+                    accuracy = add_whole_path(trainer, train_data, refit_on)
+    seconds = state.seconds + config.training.whole_picture * (time.monotonic() - started)
+    return Trained(out, state.step, seconds, state.best_step, accuracy, question_only=blind)
 
 
 def _seen_files(
@@ -188,7 +207,9 @@ def _seen_files(
     }
 
 
-def _start_folder(trainer: Trainer, seen: Mapping[str, TrainedOn], detector: Path | None) -> None:
+def _start_folder(
+    trainer: Trainer, seen: Mapping[str, TrainedOn], detector: Path | None, parent: Run | None
+) -> None:
     with new_folder(trainer.run.folder) as folder:
         trainer.run.save(folder)
         for name, each in seen.items():
@@ -196,6 +217,8 @@ def _start_folder(trainer: Trainer, seen: Mapping[str, TrainedOn], detector: Pat
                 each.save(folder / name)
         if detector and detector.is_file():
             shutil.copyfile(detector, folder / DETECTOR_FILE)
+        if parent and trainer.settings.whole_picture:
+            inherit_whole_path(folder, trainer.run, parent)
         trainer.save(folder)
 
 
@@ -267,7 +290,8 @@ def _with_generated(run: Run, train: Split, is_resumed: bool) -> tuple[Run, Spli
     return run, generated
 
 
-def _fit(trainer: Trainer, watch: Watch | None, tensorboard: bool) -> None:
+def _fit(trainer: Trainer, watch: Watch | None, tensorboard: bool, blind: float = 0.0) -> None:
+    """`blind` is the question-only accuracy, for the trial beside a whole-picture path."""
     run = trainer.run
     weights = sum(parameter.numel() for parameter in trainer.model.parameters())
     generated = f" and {run.generated['questions']:,} generated" if run.generated else ""
@@ -285,7 +309,12 @@ def _fit(trainer: Trainer, watch: Watch | None, tensorboard: bool) -> None:
         _event_log(run.folder, trainer.state.metrics) if tensorboard else nullcontext() as log,
     ):
         try:
-            trainer.fit(interrupted, watch, log)
+            if has_trial := run.config.training.whole_picture:
+                trainer.fit(interrupted, watch, log, trial_steps(trainer))
+                if fails_trial(trainer, blind):
+                    return
+            if not (has_trial and distributed.all_sum(torch.tensor([int(interrupted())]))):
+                trainer.fit(interrupted, watch, log)
         except OSError as error:
             error.add_note(f"{run.folder} keeps its last checkpoint. Continue with --resume.")
             raise

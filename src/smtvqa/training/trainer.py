@@ -15,6 +15,7 @@ from smtvqa.core import distributed
 from smtvqa.core.errors import InputError
 from smtvqa.core.hardware import best_device, choose_precision, warm_up_allocator
 from smtvqa.core.progress import Progress, say
+from smtvqa.core.schema import Ints
 from smtvqa.data.prepared import Split
 from smtvqa.datasets.scoring import SoftTargets
 from smtvqa.inference.forward import likeliest_answers
@@ -52,11 +53,12 @@ class Trainer:
         encoded = encoder.encode(train, to_train=True)
         if run.config.model_type.searches:
             encoded.keep_together(train.questions["question"], PICTURES_A_QUESTION)
+        self.encoded, self.targets = encoded, targets
         self._validate_every = math.ceil(self.total_steps / settings.validations)
         val = encoder.read(self._affordable_part(val)).split
-        self._val = encoder.encode(val)
+        self.val = encoder.encode(val)
         answers = run.vocabulary.answers_about(val)
-        self._val_soft_targets = val.rule.soft_targets(val.questions, answers)
+        self.val_targets = val.rule.soft_targets(val.questions, answers)
 
         warm_up_allocator()
         torch.manual_seed(settings.seed)
@@ -74,17 +76,18 @@ class Trainer:
         should_stop: Callable[[], bool],
         watch: Watch | None = None,
         log: Callable[[Metrics], None] | None = None,
+        end: int | None = None,
     ) -> None:
-        """Train to the end, or until `should_stop`. Either way the last checkpoint is current."""
-        state, last_saved = self.state, time.monotonic()
+        """Train to the `end`, or until `should_stop`. Either way the last checkpoint is current."""
+        state, last_saved, end = self.state, time.monotonic(), end or self.total_steps
         with Progress("training", self.total_steps, state.step) as progress:
-            while state.step < self.total_steps:
+            while state.step < end:
                 started, core_started = time.monotonic(), time.process_time()
                 loss = self.step()
                 state.seconds += time.monotonic() - started
                 state.core_seconds += time.process_time() - core_started
                 progress.advance(note=f"loss {loss:.3f}")
-                due = state.step % self._validate_every == 0 or state.step == self.total_steps
+                due = state.step % self._validate_every == 0 or state.step == end
                 if due:
                     self.validate()
                 if due and watch:
@@ -141,11 +144,15 @@ class Trainer:
             }
         )
         say(f"step {state.step:,}: loss {losses['answer_loss']:.3f}, validation {accuracy:.1f}%")
-        if cause := collapse(state.metrics, len(self._val)):
+        if cause := collapse(state.metrics, len(self.val)):
             raise self._failure(cause)
         provisional = state.best_step < self.settings.choose_after * self.total_steps
         if provisional or accuracy >= state.best_accuracy:
             self._choose(accuracy)
+
+    def accuracy_of(self, answers_Q: Ints) -> float:
+        """Of answers to the validation questions."""
+        return 100 * float(self.val_targets.earned(answers_Q).mean())
 
     def save(self, folder: Path) -> None:
         if distributed.is_main():
@@ -169,8 +176,8 @@ class Trainer:
         )
 
     def _val_accuracy(self) -> float:
-        answers, _ = likeliest_answers(self.model, self._val, limit=self.passes.limit)
-        return 100 * float(self._val_soft_targets.earned(answers).mean())
+        answers, _ = likeliest_answers(self.model, self.val, limit=self.passes.limit)
+        return self.accuracy_of(answers)
 
     def _choose(self, accuracy: float) -> None:
         self.state.best_step, self.state.best_accuracy = self.state.step, accuracy

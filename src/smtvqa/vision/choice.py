@@ -25,7 +25,7 @@ from smtvqa.vision.open_vocabulary.extractor import PhotoExtractor
 from smtvqa.vision.own import OwnExtractor
 from smtvqa.vision.pretrained import Options, PretrainedExtractor
 
-FOR_ANY_PICTURES = "hf:facebook/dinov2-small"
+FOR_ANY_PICTURES = "hf:facebook/dinov2-small,text=google/siglip2-base-patch16-224"
 _SHARE_LIKE_CLEVR = 0.9
 
 
@@ -41,8 +41,9 @@ def named_extractor(features: str | Extractor) -> Extractor:
     if not features.startswith(HF_PREFIX):
         return _detector(features)
     options = Options.parse(features)
-    if Path(options.model).is_dir():
-        trust(options.model)
+    for model in options.models:
+        if Path(model).is_dir():
+            trust(model)
     return PretrainedExtractor(options, _detector(options.boxes) if options.boxes else None)
 
 
@@ -79,7 +80,8 @@ def stored_extractor(identity: str, folder: Path) -> Extractor:
         extractor = PhotoExtractor()
     elif name.startswith(HF_PREFIX):
         options = Options.parse(name)
-        require_trusted(Path(options.model), folder)
+        for model in options.models:
+            require_trusted(Path(model), folder)
         finder = DetectorExtractor(folder / DETECTOR_FILE) if options.boxes else None
         extractor = PretrainedExtractor(options, finder)
     else:

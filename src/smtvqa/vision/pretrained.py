@@ -18,15 +18,16 @@ from torch import Tensor
 from smtvqa.core import hub
 from smtvqa.core.errors import InputError, unknown_name
 from smtvqa.core.files import file_digest, read_json, short_hash
-from smtvqa.core.hardware import best_device
+from smtvqa.core.hardware import best_device, fastest_dtype
 from smtvqa.core.hub import CONFIG, HF_PREFIX, WEIGHTS, loading, whole
 from smtvqa.core.schema import MOST_REGIONS, Regions
+from smtvqa.vision import aligned
 from smtvqa.vision.boxes import around, centres, cut_out, extents, nms, overlaps
 from smtvqa.vision.detector.model import DetectorExtractor
 from smtvqa.vision.extractor import DIGEST_LETTERS, digest
 from smtvqa.vision.images import resized
 
-# The text `hf:MODEL,size=224,regions=49,boxes=DETECTOR`.
+# The text `hf:MODEL,size=224,regions=49,boxes=DETECTOR,text=MODEL`.
 
 _COMMA = re.compile(r",(?=\s*\w+=)")  # not one in a folder's name
 _RANGES = {"size": range(32, 1601), "regions": range(1, MOST_REGIONS + 1)}
@@ -38,6 +39,7 @@ class Options:
     size: int | None = None  # of the picture's shorter side, or with `boxes` of each crop
     regions: int | None = None
     boxes: str | None = None
+    text: str | None = None  # a SigLIP, whose view of each cell comes last in its features
 
     @classmethod
     def parse(cls, text: str) -> Self:
@@ -45,17 +47,24 @@ class Options:
         if not model:
             raise InputError(f"{text!r} names no model. Try {HF_PREFIX}facebook/dinov2-small")
         given = {name: value for name, _, value in (each.partition("=") for each in assignments)}
-        boxes, numbers = given.pop("boxes", None), {}
+        boxes, siglip, numbers = given.pop("boxes", None), given.pop("text", None), {}
         for name, value in given.items():
             if name not in _RANGES:
-                raise InputError(f"{text}: {unknown_name('option', name, [*_RANGES, 'boxes'])}")
+                known = [*_RANGES, "boxes", "text"]
+                raise InputError(f"{text}: {unknown_name('option', name, known)}")
             allowed = _RANGES[name]
             if not (value.isdecimal() and len(value) < 9 and int(value) in allowed):
                 raise InputError(f"{text}: {name} must be from {allowed[0]} to {allowed[-1]:,}")
             numbers[name] = int(value)
         if boxes == "":
             raise InputError(f"{text}: boxes must be clevr, or a file that train-detector wrote")
-        return cls(model, boxes=boxes, **numbers)
+        if siglip == "":
+            raise InputError(f"{text}: text must name a SigLIP model")
+        return cls(model, boxes=boxes, text=siglip, **numbers)
+
+    @property
+    def models(self) -> list[str]:
+        return [self.model, *filter(None, [self.text])]
 
 
 # Three ways from a pretrained network to regions. Each gives features and boxes a picture.
@@ -69,7 +78,8 @@ _CONTEXT, _SAME_BOX, _INNER_SHARE = 1.1, 0.4, 0.7
 
 def grid_regions(backbone: Any, images_B3HW: Tensor, most: int) -> list[Found]:
     side = math.isqrt(most)
-    maps = [F.adaptive_avg_pool2d(each, side) for each in _maps(backbone, images_B3HW)]
+    layers = _maps(backbone, images_B3HW.to(backbone.dtype))
+    maps = [F.adaptive_avg_pool2d(each.float(), side) for each in layers]
     corners_N2 = torch.cartesian_prod(torch.arange(side), torch.arange(side)).flip(1)
     boxes_N4 = torch.cat([corners_N2, corners_N2 + 1], dim=1) / side
     return [(features_NF, boxes_N4) for features_NF in torch.cat(maps, dim=1).flatten(2).mT]
@@ -180,9 +190,7 @@ _PIXELS_PER_PASS = 1_000_000
 
 class PretrainedExtractor:
     def __init__(self, options: Options, finder: DetectorExtractor | None) -> None:
-        # A run must find a local model again from any working directory.
-        is_local = Path(options.model).is_dir()
-        name = f"{hub.HF_PREFIX}{Path(options.model).resolve() if is_local else options.model}"
+        name = hub.HF_PREFIX + _lasting_name(options.model)
         self._folder, self._finder = hub.model_folder(options.model, _FILES, "picture"), finder
         self.detector_file = finder.detector_file if finder else None
         try:
@@ -194,22 +202,33 @@ class PretrainedExtractor:
         except (KeyError, TypeError) as error:
             raise InputError(f"{name}: its settings lack {error}") from error
         if kind not in (*BACKBONES, "detr"):
-            raise InputError(f"{name} is a {kind} model. These work: detr, {', '.join(BACKBONES)}")
+            works = f"These work: detr, {', '.join(BACKBONES)}"
+            beside = f". Name it beside one of them, with ,text={options.model}"
+            raise InputError(
+                f"{name} is a {kind} model. {works}{beside if kind == aligned.KIND else ''}"
+            )
         if finder and kind == "detr":
             raise InputError(f"{name} finds its own boxes. Drop boxes=, or name a backbone.")
         self._way = "detr" if kind == "detr" else "crops" if finder else "grid"
+        if options.text and self._way != "grid":
+            raise InputError(f"{name}: text= goes with a grid, and not with boxes")
+        self.aligned = aligned.AlignedNetwork(options.text) if options.text else None
         size, regions = _USUAL[self._way]
         self._size, self._most = options.size or size, options.regions or regions
 
         settings = f"size={self._size},regions={self._most}" + (",boxes=detector" if finder else "")
         files = [file_digest(self._folder / file) for file in _FILES]
         fingerprint = short_hash(files, settings, finder and digest(finder.identity))
+        if options.text and self.aligned:
+            settings += f",text={_lasting_name(options.text)}"
+            fingerprint = short_hash(fingerprint, self.aligned.fingerprint)
         self.identity = f"{name},{settings}#{fingerprint[:DIGEST_LETTERS]}"
 
     @cached_property
     def _network(self) -> Any:
         load = load_detr if self._way == "detr" else hub.load_network
-        return load(self._folder).to(best_device())
+        # Without SigLIP it is float32, for runs and caches have such features under that identity.
+        return load(self._folder).to(best_device(), fastest_dtype() if self.aligned else None)
 
     def regions(self, images: Sequence[Image.Image]) -> list[Regions]:
         network = self._network
@@ -217,6 +236,12 @@ class PretrainedExtractor:
             found = (
                 self._in_boxes(network, images) if self._finder else self._whole(network, images)
             )
+        if self.aligned and images:
+            cells_BND = self.aligned.cells(images, math.isqrt(self._most))
+            found = [
+                (torch.cat([each, cells_ND], dim=1), boxes)
+                for cells_ND, (each, boxes) in zip(cells_BND, found, strict=True)
+            ]
         return [Regions.in_boxes(each.cpu().numpy(), boxes.cpu().numpy()) for each, boxes in found]
 
     def _in_boxes(self, network: Any, images: Sequence[Image.Image]) -> list[Found]:
@@ -243,6 +268,11 @@ class PretrainedExtractor:
     def _input(self, image: Image.Image, size: tuple[int, int]) -> Tensor:
         pixels_HW3 = torch.from_numpy(resized(image, size)) / 255
         return ((pixels_HW3 - self._mean_3) / self._std_3).movedim(2, 0).to(best_device())
+
+
+def _lasting_name(model: str) -> str:
+    """A run must find a local model again from any working directory."""
+    return str(Path(model).resolve()) if Path(model).is_dir() else model
 
 
 def _fitted(image: Image.Image, shorter: int, patch: int) -> tuple[int, int]:
