@@ -117,6 +117,7 @@ def siglip(tmp_path_factory):
     return saved_siglip(tmp_path_factory.mktemp("siglip"))
 
 
+@torch.inference_mode()
 def test_a_single_cell_is_siglips_own_vector_for_the_picture(siglip):
     network, picture = AlignedNetwork(str(siglip)), Image.new("RGB", (32, 32), "red")
     cell = network.cells([picture], 1)[0]

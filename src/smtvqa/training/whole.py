@@ -73,7 +73,7 @@ def add_whole_path(trainer: Trainer, train: Split, refit_on: Split | None) -> fl
     if is_given_up:
         say(
             f"giving up {run.config.model_name}: after {trainer.state.step:,} steps it is not "
-            f"clearly ahead of the question alone. --preset {run.config.preset} would train it in full"
+            f"clearly ahead of the question alone. --preset {run.config.preset} trains it in full"
         )
     names = _names(run)
 
