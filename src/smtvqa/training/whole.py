@@ -84,7 +84,7 @@ def add_whole_path(trainer: Trainer, train: Split, refit_on: Split | None) -> fl
 
     path = fitted(Examples.of(train, trainer.encoded, trainer.targets))
     model = load_model(run).to(trainer.device)
-    accuracy = _weigh(trainer, path.to(trainer.device), None if is_given_up else model)
+    accuracy = _weigh(trainer, path, None if is_given_up else model)
     if refit_on:
         say(f"fitting it again on all {len(refit_on.pictures):,} pictures, held-back ones included")
         targets = refit_on.rule.soft_targets(refit_on.questions, run.vocabulary.answers)
@@ -111,7 +111,7 @@ def _names(run: Run) -> NameVectors | None:
 def _weigh(trainer: Trainer, path: WholePath, model: Model | None) -> float:
     """Sets the path's temperature and shares to those that make the true answers likeliest."""
     sizes = trainer.run.vocabulary.sizes
-    whole_QA = _log_chances(trainer, Mixture(None, path, sizes), sizes.answers)
+    whole_QA = _log_chances(trainer, Mixture(None, path, sizes).to(trainer.device), sizes.answers)
     targets = trainer.val_targets
     marks_QK = torch.from_numpy(targets.marks_QK * (targets.answers_QK < sizes.answers)).float()
     truths_QK = torch.from_numpy(targets.answers_QK).long().clamp(0, sizes.answers - 1)
@@ -133,8 +133,8 @@ def _weigh(trainer: Trainer, path: WholePath, model: Model | None) -> float:
             path.shares_K[kind] = _SHARES[logs_X.argmax()]
         shares = zip(path.shares_K.tolist(), KINDS, strict=True)
         say("the whole picture counts " + ", ".join(f"{p:.0%} for {kind}" for p, kind in shares))
-    answers, _ = likeliest_answers(Mixture(model, path, sizes), trainer.val, is_shared=False)
-    return trainer.accuracy_of(answers)
+    mixture = Mixture(model, path, sizes).to(trainer.device)
+    return trainer.accuracy_of(likeliest_answers(mixture, trainer.val, is_shared=False)[0])
 
 
 def _log_chances(trainer: Trainer, model: Model, answers: int) -> Tensor:
