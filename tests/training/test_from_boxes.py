@@ -139,6 +139,7 @@ def test_a_name_of_several_words_is_quoted_and_shown_whole(model):
     assert '"the no-helmet"' in model.ask(STREET, "Is the no-helmet left of the dog?").reason
     explanation = model.explain(STREET, "Is there a hot dog or a no-helmet?")
     assert [it.text.strip() for it in explanation.words][3:7] == ["hot dog", "or", "a", "no-helmet"]
+    assert "one of the Platelets" in str(model.explain(STREET, "Is there a platelet?"))
 
 
 def test_further_names_are_learned_for_any_form_of_question(trained, model):

@@ -9,6 +9,7 @@ import inflection
 
 from smtvqa.core.batch import Doubt
 from smtvqa.core.errors import first_few, meant_by
+from smtvqa.data.naming import singular
 from smtvqa.data.vocabulary import Vocabulary
 from smtvqa.explain.answer import SeenObject
 from smtvqa.inference.doubts import REFUSALS
@@ -158,6 +159,7 @@ def _forms(vocabulary: Vocabulary) -> list[str]:
     known = vocabulary.roles
     attributes = vocabulary.attributes or {}
     labels = [it.lower() for it in attributes.get(noun_attribute(attributes), ())]
+    labels = [singular(it) for it in labels] if vocabulary.names else labels
     noun, other, *_ = [*(it for it in labels if it in known), "object", "thing"]
     nouns, others = map(inflection.pluralize, (noun, other))
     forms = (it.format(a=_a(noun), noun=noun, nouns=nouns, others=others) for it in _FORMS)

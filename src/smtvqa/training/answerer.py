@@ -33,7 +33,7 @@ _FIXED = {"anchor", "epochs", "layout"}
 MOST_CHECKS, _CHECKS_A_PICTURE = 1000, 20
 _SCENES_A_STEP, _FEWEST_SCENES, _MOST_SCENES = 4, 40, 2000
 _MOST_OBJECTS, _CLASSES_A_SCENE, _SCENES_ALIKE = 10, 4, 100
-_MEDIAN_SIDE = 0.16  # of a made-up box, as a share of the picture
+_MEDIAN_SIDE = 0.18  # of a made-up box, as a share of the picture
 
 
 @dataclass(frozen=True)
@@ -143,7 +143,7 @@ def made_up_scenes(attributes: Attributes, count: int, seed: int) -> dict[str, R
             name: rng.choice(own, size, p=rng.dirichlet(np.full(len(own), 2))).tolist()
             for name, own in values.items()
         }
-        shapes_N2 = rng.lognormal(0, 0.45, (size, 1)) * rng.lognormal(0, 0.2, (size, 2))
+        shapes_N2 = rng.lognormal(0, 0.55, (size, 1)) * rng.lognormal(0, 0.35, (size, 2))
         sides_N2 = (_MEDIAN_SIDE * shapes_N2).clip(max=0.8)
         corners_N2 = rng.random((size, 2)) * (1 - sides_N2)
         described = [dict(zip(drawn, it, strict=True)) for it in zip(*drawn.values(), strict=True)]

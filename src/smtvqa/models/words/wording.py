@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import inflection
+
 from smtvqa.core.schema import CONTAINER, Attributes
 from smtvqa.models.words.program import HALVES, IMPLIED
 from smtvqa.world.english.wording import noun_attribute
@@ -222,5 +224,7 @@ def _label(label: str, attributes: Attributes) -> str:
     if label in HALVES:
         return f"in the {label}"
     if label == CONTAINER or label in attributes.get(noun_attribute(attributes), ()):
+        if label.endswith("s") and inflection.singularize(label) != label:  # as tools export some
+            return f"one of the {label}"
         return f"{'an' if label.lower().startswith(tuple('aeiou')) else 'a'} {label}"
     return label
