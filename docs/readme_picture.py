@@ -16,7 +16,7 @@ SEED, QUESTION = 18036, "How many cubes are left of the red ball?"
 with tempfile.TemporaryDirectory() as folder, chromium() as browser:
     path = Path(folder, "explanation.html")
     random_subject(SEED).explained(smtvqa.load(), QUESTION).save(path)
-    with tab(browser, path.as_uri(), width=1060) as page:
+    with tab(browser, path.as_uri(), width=1152) as page:
         cards = page.locator(".cards").bounding_box()
-        area = {"x": 0, "y": 0, "width": 1060, "height": cards["y"] + cards["height"] + 12}
+        area = {"x": 0, "y": 0, "width": 1152, "height": cards["y"] + cards["height"] + 12}
         page.screenshot(path=DOCS / "explanation.png", clip=area, full_page=True)

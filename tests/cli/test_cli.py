@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import shlex
 import subprocess
 import sys
@@ -141,14 +142,19 @@ def test_the_demo_prints_what_its_runs_score(cli, tmp_path, monkeypatch):
     monkeypatch.setattr(demo, "STEPS", dict.fromkeys(demo.STEPS, 3))
     code, out, _ = cli("demo", "--out", tmp_path)
     assert code == 0
+    report = (tmp_path / "report.html").read_text("utf-8")
+    summary = report.partition('class="summary"')[2].partition("</table>")[0]
+    assert re.search("Unseen compositions.*Seen compositions", summary)
     for preset in ("question-only", "smt-tiny", "smt-sets"):
         row = next(line.split() for line in out.splitlines() if line.startswith(preset))
         for column, split in [(1, "val"), (5, "test")]:
             score = smtvqa.evaluate(tmp_path / preset, tmp_path / "world", split=split)
             assert row[column] == f"{score.accuracy:.1f}"
+        cells = summary.partition(preset)[2].partition("</tr>")[0]
+        assert re.findall("<b>(.*?)</b>", cells) == [row[5], row[1]]
 
     *_, truth, command, answer, _, last = out.splitlines()
     assert last.endswith(str(tmp_path / "report.html"))
-    assert "Report on smt-sets, smt-tiny" in (tmp_path / "report.html").read_text("utf-8")
+    assert "Report on smt-sets, smt-tiny" in report
     assert cli(*shlex.split(command)[2:])[1] == f"{answer}\n"
     assert truth.endswith(f"The true answer is {answer.split()[0]}.")

@@ -1,4 +1,5 @@
 import json
+import re
 
 import pytest
 from hypothesis import given, settings
@@ -7,9 +8,18 @@ from PIL import Image
 
 import smtvqa
 from smtvqa import InputError
-from smtvqa.explain import drawing
+from smtvqa.explain import drawing, wording
 from tests.support.browsing import HTML_QUESTION, assert_fits_width, assert_text_stayed_text, tab
+from tests.support.planted_photos import Planted, asker
 from tests.support.training import TRAINED_SETS
+from tests.support.worlds import scene_of
+
+STILL_LIFE = scene_of(
+    ("large red metal cube", 0, 0),
+    ("small blue rubber sphere", 0, 2.5),
+    ("small green rubber cylinder", -2.5, 0),
+    ("large gray metal cylinder", 1, -2),
+)
 
 
 @pytest.fixture(scope="module")
@@ -96,7 +106,8 @@ def test_the_command_prints_the_steps_and_writes_a_page(cli, browser, picture, s
     assert code == 0 and "cubes" in text and text.splitlines()[-1].startswith(f"{count} (")
     with tab(browser, out.as_uri(), width=380) as page:
         assert page.locator(".answer b").first.inner_text() == str(count)
-        assert page.locator(".step").count() == len(text.splitlines()) - 2
+        assert page.locator(".step").count() == len(text.splitlines()) - 3
+        assert page.locator(".plain .stage").count() == 1
         lit = [
             float(it.get_attribute("stroke-opacity")) for it in page.locator(".ending .lit").all()
         ]
@@ -169,3 +180,64 @@ def test_a_match_that_is_left_out_is_not_shown(sets, scene):
     first, *_ = sets.ask(scene, "Do the cylinder and the sphere have the same size?").steps
     assert first.phrase == "the same size" and first.modules["match"] == 0
     assert first.modules["filter"] == pytest.approx(1, abs=0.02)
+
+
+@pytest.mark.parametrize(
+    ("question", "operation", "of_sets", "of_words"),
+    [
+        (
+            "How many things are either cubes or spheres?",
+            "either",
+            "either (cubes) or (spheres) → count",
+            "either (a cube) or (a sphere) → count",
+        ),
+        (
+            "Are there more cubes than cylinders?",
+            "more than",
+            "(cubes) more than (cylinders)?",
+            "(a cube) more than (a cylinder)?",
+        ),
+        (
+            "How many things are both behind the cube and left of the sphere?",
+            "both",
+            "both (the cube → are both behind) and (the sphere → left of) → count",
+            "both (a cube → behind) and (a sphere → left of) → count",
+        ),
+    ],
+)
+def test_the_program_is_given_in_one_line(sets, clevr, question, operation, of_sets, of_words):
+    for predictor, program in ((sets, of_sets), (clevr, of_words)):
+        it = predictor.explain(STILL_LIFE, question)
+        assert it.outline.program == program
+        assert program.replace("→", "->") in repr(it)
+        assert f'<span class="chip">{operation}</span>' in it._repr_html_()
+
+
+def test_idle_steps_are_not_shown_but_stay_in_the_answer(sets):
+    it = sets.explain(STILL_LIFE, "What is the color of the thing in front of the cube?")
+    assert [wording.phrase_of(it.words, own.places) for own in it.outline.steps] == [
+        "the cube",
+        "in front of",
+    ]
+    assert it.outline.idle == ["What is the color of the thing"] and len(it.steps) > 5
+
+
+def test_every_change_of_the_selection_is_shown(sets, val_scenes, val_questions):
+    scenes = {it["image_filename"]: it for it in json.loads(val_scenes.read_text())["scenes"]}
+    for asked in val_questions[::5]:
+        it = sets.explain(scenes[asked["image_filename"]], asked["question"])
+        shown = [own.objects for own in it.outline.steps]
+        assert all(own.objects in shown or all(own.objects) for own in it.steps)
+        assert len(shown) < len(it.steps)
+
+
+def test_the_selected_boxes_of_a_photograph_are_named(clevr):
+    things = [
+        Planted("cup, red", (0.1, 0.0, 0.2, 0.6)),
+        Planted("laptop, gray", (0.9, 0.3, 1, 0.7)),
+    ]
+    page = asker(things, clevr)("What color is the cup left of the laptop?")._repr_html_()
+    cards = page.split('<div class="card ')[1:]
+    names = [re.findall(r'class="name".*?>(.*?)<', it) for it in cards]
+    assert [*names[:2], names[-1]] == [[], ["gray laptop"], ["red cup"]]
+    assert 'class="name"' not in clevr.explain(STILL_LIFE, "Is there a cube?")._repr_html_()

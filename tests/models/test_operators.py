@@ -101,10 +101,10 @@ def test_added_operators_are_trained_stored_and_explained(
         model.readout.bias[yes] = model.readout.meanings[yes, 0] = 10
     explanation = predictor.explain(first_scene(world), QUESTION)
     assert max(explanation.steps[0].objects) < 1e-3  # all but everything
-    assert "negate 1.00" in repr(explanation)
+    assert Negate.description in repr(explanation).lower()
     assert f"Tests: {AtLeast.description}?" in repr(explanation)
     assert (explanation.ending.test, explanation.ending.other_objects) == ("at least", None)
-    assert Negate.description in explanation._repr_html_()
+    assert Negate.description in explanation._repr_html_().lower()
 
 
 def test_a_run_without_names_keeps_its_meaning_in_a_later_version(later_version, tmp_path):

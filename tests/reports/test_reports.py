@@ -3,6 +3,7 @@ import shutil
 from collections import Counter
 
 import pytest
+from playwright.sync_api import expect
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import smtvqa
@@ -48,6 +49,11 @@ def test_a_report_has_each_runs_own_scores_and_mistakes(cli, browser, run, pictu
         )
         confusions = Counter(pair for pair in pairs if pair[0] != pair[1])
         assert int(count) == confusions[truth, answer] == max(confusions.values())
+
+        link = page.locator(".summary a").last
+        assert link.inner_text() == f"{confusions.total()} mistakes"
+        link.click()
+        expect(page.locator(".mistake[open] .answer").last).to_be_in_viewport()
 
         mistake = page.locator(".mistake").last
         mistake.locator("summary").click()

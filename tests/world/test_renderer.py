@@ -6,23 +6,10 @@ import pytest
 from PIL import Image
 
 import smtvqa
-from smtvqa.core.schema import RADIUS, Scene, SceneObject
 from smtvqa.datasets.scenes import read_scenes
 from smtvqa.world.renderer import PICTURE_SIZE, render, view_of
-from smtvqa.world.scenes import DIRECTIONS, Camera, random_scene
-from tests.support.worlds import execute, read
-
-CAMERA = Camera([7.2, -6.9, 5.6])
-
-
-def scene_of(*things):
-    """Each thing is "size color material shape", and its place on the floor."""
-    objects = []
-    for words, x, y in things:
-        attributes = dict(zip(("size", "color", "material", "shape"), words.split(), strict=True))
-        coords = (x, y, RADIUS[attributes["size"]])
-        objects.append(SceneObject(attributes, coords, CAMERA.project([coords])[0]))
-    return Scene("", objects, DIRECTIONS, {})
+from smtvqa.world.scenes import Camera, random_scene
+from tests.support.worlds import CAMERA, execute, read, scene_of
 
 
 def pixels_of(scene, seed=0):

@@ -10,8 +10,9 @@ from typing import NamedTuple
 
 from PIL import Image, ImageOps
 
-from smtvqa.core.schema import IMAGE_HEIGHT, IMAGE_WIDTH
+from smtvqa.core.schema import ATTRIBUTES, IMAGE_HEIGHT, IMAGE_WIDTH
 from smtvqa.explain.answer import SeenObject, Word
+from smtvqa.explain.wording import IN_A_SET
 
 LONGEST_SIDE = 640  # of an embedded picture
 PAINTS = {
@@ -24,6 +25,7 @@ PAINTS = {
     "cyan": "#29c4c4",
     "yellow": "#f0dc30",
 }
+_NAME_SIZE, _NAME_LETTER = 20, 0.6  # a letter's width is a share of its size
 _LETTER, _TAG_LETTER, _GAP, _ARC_STEP = 8.5, 6.5, 14, 14
 
 
@@ -58,6 +60,38 @@ def stage_of(picture: Image.Image | None, objects: Sequence[SeenObject]) -> Stag
     # Several stages can meet in one notebook.
     unique = f"s{uuid.uuid4().hex[:12]}"
     return Stage(unique, width, height, embedded(picture) if picture else None, boxes)
+
+
+class NameTag(NamedTuple):
+    text: str
+    x: float
+    y: float  # of its baseline
+    size: float
+
+
+def name_tags(stage: Stage, chances: Sequence[float]) -> list[NameTag]:
+    """What the model takes each selected box for. CLEVR's solids need no name.
+
+    A tag stands above its box, or else just inside it. One that would cover another is left out.
+    """
+    size = round(_NAME_SIZE * max(1, stage.height / stage.width * 1.2))  # a tall one is shown small
+    tags: list[NameTag] = []
+
+    def width_of(text: str) -> float:
+        return _NAME_LETTER * size * len(text)
+
+    for box, chance in zip(stage.boxes, chances, strict=True):
+        if chance < IN_A_SET or box.attributes.keys() <= ATTRIBUTES.keys():
+            continue
+        text = " ".join(box.attributes.values())
+        x = round(max(2, min(box.x + 2, stage.width - width_of(text))))
+        beside = [it for it in tags if -width_of(it.text) < it.x - x < width_of(text)]
+        heights = (round(it) for it in (box.y - size / 3, box.y + size, box.y + 2 * size))
+        free = [
+            y for y in heights if y >= size * 0.8 and all(abs(it.y - y) >= size for it in beside)
+        ]
+        tags += [NameTag(text, x, y, size) for y in free[:1]]
+    return tags
 
 
 def embedded(picture: Image.Image, longest_side: int = LONGEST_SIDE) -> str:

@@ -9,6 +9,7 @@ from PIL import Image
 from smtvqa.core.api import public
 from smtvqa.explain import pages, wording
 from smtvqa.explain.answer import Answer, Ending, WholePicture, Word
+from smtvqa.explain.outline import Outline, ShownStep, outline_of
 
 _WIDEST_COLUMN = 36
 
@@ -27,6 +28,11 @@ class Explanation(Answer):
     whole: WholePicture | None = None
     picture: Image.Image | None = None
 
+    @property
+    def outline(self) -> Outline:
+        """What is shown of `steps`."""
+        return outline_of(self.steps, self.words, self.step_words, self.waiting, self.ending)
+
     def plain(self) -> Answer:
         return Answer(**{it.name: getattr(self, it.name) for it in fields(Answer)})
 
@@ -43,7 +49,8 @@ class Explanation(Answer):
 
 
 def _as_text(it: Explanation) -> str:
-    rows = [_step_cells(it, number) for number in range(len(it.steps))]
+    outline = it.outline
+    rows = [_step_cells(it, *numbered) for numbered in enumerate(outline.steps, 1)]
     # One long cell would otherwise make every line wrap.
     widths = [
         max((len(it) for it in column if len(it) <= _WIDEST_COLUMN), default=0)
@@ -54,6 +61,7 @@ def _as_text(it: Explanation) -> str:
         sets = [it.ending.objects, *filter(None, [it.ending.other_objects])]
         selected = " against ".join(wording.selection(it, chances) for chances in sets)
         lines.append(f"{it.ending.action} -> {selected}")
+        lines.append(f"In one line: {outline.program.replace('→', '->')}")
         lines += wording.remarks_on(it, it.ending)
     if it.whole:
         lines.append(wording.part_of(it.whole))
@@ -68,13 +76,12 @@ def _as_text(it: Explanation) -> str:
     return "\n".join([*lines, *wording.notes_on(it), answer])
 
 
-def _step_cells(it: Explanation, number: int) -> list[str]:
-    step = it.steps[number]
-    choices = [f"{name} {p:.2f}" for name, p in wording.chosen_modules(step.modules).items()]
-    move = [f"move: {step.move}"] if step.move in wording.MOVES else []
+def _step_cells(it: Explanation, number: int, step: ShownStep) -> list[str]:
+    weights = ", ".join(f"{name} {p:.2f}" for name, p in step.modules.items())
+    is_blend = len(step.modules) > 1
     return [
-        f"{number + 1}.",
-        wording.phrase_of(it.words, it.step_words[number]),
-        step.action or ", ".join(choices + move),
+        f"{number}.",
+        wording.phrase_of(it.words, step.places),
+        f"{step.action} ({weights})" if step.action and is_blend else step.action or weights,
         "" if step.objects is None else f"-> {wording.selection(it, step.objects)}",
     ]

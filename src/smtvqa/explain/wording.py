@@ -10,7 +10,6 @@ from smtvqa.models import sets
 IN_A_SET, NOTABLE_WEIGHT = 0.5, 0.1
 NOTABLE_CHANCE = 0.0005  # of an answer. Less would show as 0.0%
 _MOST_NAMED, _MOST_SIGHTINGS = 2, 8
-MOVES = {name: description for name, description in sets.MOVES.items() if description}
 _SURE, _LIKELY = 0.9, 0.6
 SURENESS = {"sure": "Confident", "likely": "Probably", "unsure": "Unsure", "guess": "A guess"}
 INPUTS = {

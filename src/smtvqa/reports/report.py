@@ -6,6 +6,7 @@ import re
 import warnings
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -29,6 +30,15 @@ from smtvqa.runs.run import CHECKPOINTS, Run
 Metrics = Sequence[Mapping[str, float]]
 
 _FOLDERS = re.compile(r"(?<=^hf:)/.*/")  # of a local network: the page may be shared
+
+
+@dataclass(frozen=True)
+class Questions:
+    """One group of questions, as each run answered it."""
+
+    scored_runs: Sequence[ScoredRun]
+    name: str = ""  # these two are needed where a report has several groups
+    about: str = ""
 
 
 def report(
@@ -59,7 +69,12 @@ def report(
             require_same_questions(scored_runs[0], scored_runs[-1])
     elif any((scenes, images, features, columns, skip_unusable, split, embeddings, guess)):
         raise InputError("these options describe questions. Name the questions with --data.")
+    return write_report(opened, [Questions(scored_runs)] if scored_runs else [], out)
 
+
+def write_report(opened: Mapping[str, Predictor], groups: Sequence[Questions], out: Path) -> Path:
+    """The first group is broken down. All have their accuracy and their mistakes shown."""
+    scored_runs = groups[0].scored_runs if groups else []
     differing = _differing_settings([it.run for it in opened.values()])
     parts = [
         _about_run(name, predictor, scored_runs[n] if scored_runs else None, differing)
@@ -70,6 +85,8 @@ def report(
         "report",
         title=title,
         runs=parts,
+        groups=groups,
+        mistakes=[[mistakes_in(it) for it in group.scored_runs] for group in groups],
         curves=curves({name: it.run.metrics() or [] for name, it in opened.items()}),
         accuracy=accuracy_tables(scored_runs) if scored_runs else None,
         about=_about_questions(scored_runs[0]) if scored_runs else None,
@@ -119,7 +136,6 @@ def _about_run(
     facts["Declined, so wrong"] = f"{result.declined:,}"
     facts["With unknown words"] = f"{result.with_unknown_words:.1f}%"
     return about | {
-        "mistakes": mistakes_in(scored_run),
         "learned": None if run.is_photos else learned_by(scored_run),
         "result": result,
     }

@@ -11,11 +11,12 @@ from joblib import Parallel, delayed
 from smtvqa.core.files import require_unused
 from smtvqa.core.progress import say
 from smtvqa.data.preparation import prepare
+from smtvqa.data.spec import InputSpec
 from smtvqa.datasets.layouts import read_questions
 from smtvqa.explain.answer import Answer
-from smtvqa.inference.evaluation import Evaluation, evaluate
+from smtvqa.inference.evaluation import Evaluation, evaluate, score_run
 from smtvqa.inference.predictor import load
-from smtvqa.reports.report import report
+from smtvqa.reports import report as reports
 from smtvqa.training.train import train
 from smtvqa.world.generator import generate
 
@@ -25,6 +26,16 @@ HOLD_OUT_IN_WORDS = '"either ... or" joined with "identical in"'
 STEPS = {"question-only": 600, "smt-tiny": None, "smt-sets": 2000}  # None keeps the preset's
 SLOWEST = "smt-tiny"
 PICTURE_SEED = 7  # none that the shipped model was trained on
+_GROUPS = {  # by split
+    "test": (
+        "Unseen compositions",
+        f"with {HOLD_OUT_IN_WORDS}. Training had each of the two, but never both together.",
+    ),
+    "val": (
+        "Seen compositions",
+        "like those of training, about the validation scenes, which chose the checkpoints.",
+    ),
+}
 
 
 @dataclass(frozen=True)
@@ -51,9 +62,14 @@ def run_demo(out: Path | None = None) -> tuple[Path, dict[str, DemoScores]]:
 
 
 def write_report(folder: Path) -> Path:
-    """On the questions with the held-out composition, and with our model first."""
-    runs = [folder / preset for preset in reversed(STEPS)]
-    return report(runs, out=folder / "report.html", data=folder / "prepared", split="test")
+    """With our model first."""
+    runs, groups = {preset: load(folder / preset) for preset in reversed(STEPS)}, []
+    for split, (name, about) in _GROUPS.items():
+        opened = [(it, it.open(folder / "prepared", InputSpec())) for it in runs.values()]
+        scored_runs = [score_run(predictor, source, split) for predictor, source in opened]
+        count = scored_runs[0].evaluation.total
+        groups.append(reports.Questions(scored_runs, name, f"{count:,} questions {about}"))
+    return reports.write_report(runs, groups, folder / "report.html")
 
 
 def ask_about_a_picture(folder: Path) -> tuple[Path, str, str, Answer]:

@@ -7,6 +7,5 @@ axis comes last in the loop over phrases: the others are too short for a CPU's v
 from smtvqa.models.sets.model import SetsSettings, SMTSets
 from smtvqa.models.sets.operators import OPERATORS
 from smtvqa.models.sets.readout import TESTS, VERDICTS
-from smtvqa.models.sets.stack import MOVES
 
-__all__ = ["MOVES", "OPERATORS", "TESTS", "VERDICTS", "SMTSets", "SetsSettings"]
+__all__ = ["OPERATORS", "TESTS", "VERDICTS", "SMTSets", "SetsSettings"]

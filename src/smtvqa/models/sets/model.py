@@ -200,7 +200,7 @@ class SMTSets(Model):
             applied_LMB = torch.cat([*weights.values()], dim=1)
             left_out_L1B = (weights_LMB - applied_LMB).sum(dim=1, keepdim=True)  # it only filters
             weights_LMB = torch.cat([applied_LMB[:, :1] + left_out_L1B, applied_LMB[:, 1:]], dim=1)
-            has_second_B, moves = final.has_second_KB[0] > 0, list(MOVES)
+            has_second_B = final.has_second_KB[0] > 0
             made_BL = choices.moves_L4KB[:, :, 0].argmax(dim=1).T
             tests = self._tests_made(test_logs_BT, has_second_B)
             weighed = Weighed(tests, negation_B > 0.5, priors_BA, scores_BA, widened_BA, exists_B1)
@@ -211,7 +211,7 @@ class SMTSets(Model):
             trace = SetTrace(
                 presence_BN,
                 reading.word_filter_logs_BWN.exp(),
-                [[moves[number] for number in made_L] for made_L in made_BL.tolist()],
+                [[MOVES[number] for number in made_L] for made_L in made_BL.tolist()],
                 waiting_NLB.transpose(0, 2),
                 has_second_B,
                 final.whole_NKB[:, 0].T,

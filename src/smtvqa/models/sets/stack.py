@@ -3,13 +3,9 @@
 import torch
 from torch import Tensor
 
-# With what explanations say of them. Unlike the operators, they are the same in every run.
-MOVES = {
-    "none": "",
-    "and": "First puts the set aside, to intersect or compare, and starts anew",
-    "or": "First puts the set aside, to unite or compare, and starts anew",
-    "close": "Then merges in any set that was put aside",
-}
+# "and" and "or" first put the set aside and start anew, and "close" then merges the latest one in.
+# Unlike the operators, they are the same in every run.
+MOVES = ("none", "and", "or", "close")
 
 
 class SetStack:
