@@ -72,6 +72,8 @@ ANSWERS = {
     "Is the woman standing?": "yes",
     "Is the woman standing next to the table?": "yes",
     "Is the cat left or right of the woman?": "left",
+    "Is the cat above or below the laptop?": "below",
+    "Is the bowl above or below the laptop?": "above",
     "Is the animal a cat or a dog?": "cat",
     "What color is the leftmost cup?": "red",
     "What color is the larger cup?": "blue",

@@ -9,6 +9,7 @@ import smtvqa
 from smtvqa import InputError
 from smtvqa.core.files import file_digest
 from smtvqa.training import detector, trainer
+from smtvqa.training.from_boxes import boxes_in
 from smtvqa.vision.detector.model import Detector
 from tests.support.own_data import table
 
@@ -255,3 +256,13 @@ def test_generated_questions_keep_the_splits_and_suit_the_run(trained, boxes, tm
     assert "traffic light" in text and "WBCs" in text and "_" not in text
     assert (boxes / asked[0]["image_filename"]).is_file()
     assert smtvqa.evaluate(trained.folder, out, split="train").accuracy > 80
+
+
+@pytest.mark.parametrize(("answer", "takes_boxes"), [("2", True), ("a laboratory", False)])
+def test_a_table_beside_the_boxes_is_taken_if_they_could_not_answer_it(
+    tmp_path, answer, takes_boxes
+):
+    folder = export(tmp_path, range(4))
+    table(folder / "questions.csv", [(f"train/{n}.png", "What is here?", answer) for n in range(4)])
+    options = dict.fromkeys(("questions", "column", "images"))
+    assert (boxes_in(folder, tmp_path / "run", options) == folder) == takes_boxes

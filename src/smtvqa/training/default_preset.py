@@ -67,7 +67,7 @@ def require_sayable(run: Run, train: Split) -> None:
     """smt-words would train on other answers without a fault, and learn nothing from them."""
     if run.config.model_name != PRESET_FOR_LABELS or not (labels := run.vocabulary.attributes):
         return
-    share, others = _sayable(train.questions["answer"], labels)
+    share, others = sayable(train.questions["answer"], labels)
     if share < LEAST_SHARE:
         features = f" --features {CLEVR}" if run.extractor.startswith(f"{CLEVR}#") else ""
         raise InputError(
@@ -78,7 +78,7 @@ def require_sayable(run: Run, train: Split) -> None:
         )
 
 
-def _sayable(answers: pa.ChunkedArray, labels: Attributes) -> tuple[float, list[str]]:
+def sayable(answers: pa.ChunkedArray, labels: Attributes) -> tuple[float, list[str]]:
     """The share that smt-words can give, and the other answers, the commonest first."""
     words = set(map(answer_key, (*FIXED_OUTCOMES, *(value for _, value in columns_of(labels)))))
     counts = {it["values"]: it["counts"] for it in pc.value_counts(answers.drop_null()).to_pylist()}
@@ -106,7 +106,7 @@ def _suited_to(source: Source, name: str) -> tuple[str, str]:
         return DEFAULT_PRESET, "the regions have no labels"
     if questions["program"].null_count < len(questions):
         return DEFAULT_PRESET, "the questions have programs, and so come from templates"
-    share, _ = _sayable(questions["answer"], labels)
+    share, _ = sayable(questions["answer"], labels)
     kinds = f"{int(100 * share)}% of the answers are yes, no, counts, places or labels"
     if share < LEAST_SHARE:
         return DEFAULT_PRESET, f"only {kinds}"

@@ -18,9 +18,9 @@ from smtvqa.core.schema import Attributes, LabelledImage, Regions
 from smtvqa.core.trust import require_own_files
 from smtvqa.data.copies import Thumbnails, picture_key
 from smtvqa.data.naming import names_of, with_flags
-from smtvqa.data.source import SourceLike
+from smtvqa.data.source import Source, SourceLike
 from smtvqa.data.spec import InputSpec
-from smtvqa.data.splits import OWN_FILE, VALIDATION_FILE, TrainedOn
+from smtvqa.data.splits import OWN_FILE, VALIDATION_FILE, TrainedOn, split_to_train
 from smtvqa.datasets.boxes import CATEGORY, holds_boxes, read_boxes
 from smtvqa.datasets.layouts import find_layout
 from smtvqa.inference.predictor import Predictor
@@ -34,6 +34,7 @@ from smtvqa.training.answerer import (
     labelled_regions,
     trainer_for,
 )
+from smtvqa.training.default_preset import LEAST_SHARE, sayable
 from smtvqa.training.detector import train_on_boxes, trained_and_held_back
 from smtvqa.training.further_questions import FurtherQuestions
 from smtvqa.training.trainer import Trainer
@@ -73,7 +74,7 @@ class BoxScores:
 
 
 def boxes_in(source: SourceLike, out: Path, options: Mapping[str, Any]) -> Path | None:
-    """None for a source of questions. In a folder with both, the `options` decide."""
+    """None for a source of questions. A folder with both has to suit the boxes."""
     path = Path(source) if isinstance(source, str | PathLike) else None
     if options["questions"] is not None:
         if path is None or (path.exists() and not holds_boxes(path)):
@@ -86,7 +87,17 @@ def boxes_in(source: SourceLike, out: Path, options: Mapping[str, Any]) -> Path 
         return None
     is_other_run = (out / ABOUT).is_file() and not (out / PLAN).is_file()  # which may be resuming
     suits_questions = is_other_run or any(map(options.get, (*_WHY_NOT, "column")))
-    return None if suits_questions and _has_questions(path, options["column"] or {}) else path
+    if not _has_questions(path, options["column"] or {}):
+        return path
+    return None if suits_questions or not _answers_from_boxes(path, options["images"]) else path
+
+
+def _answers_from_boxes(folder: Path, images: str | None) -> bool:
+    """Whether the boxes' labels could give the answers of the folder's questions."""
+    source = Source(folder, InputSpec.of(images=images))
+    answers = source.questions(split_to_train(source) or source.split_names[0]).table["answer"]
+    boxes = read_boxes(folder, Path(images) if images else None)
+    return sayable(answers, attributes_in(boxes.splits["train"]))[0] >= LEAST_SHARE
 
 
 def train_from_boxes(

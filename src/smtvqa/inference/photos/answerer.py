@@ -128,7 +128,7 @@ class _Shown:
         self.listed = listed_in(read, world, programs)[0]
         if self.listed:
             verdict = Verdict(verdict.outcome, verdict.votes)
-        self.verdict = verdict
+        self.verdict, self._is_upright = verdict, read.question.is_upright
         self._texts = dict(zip(FIXED_OUTCOMES, outcome_texts(read, world), strict=False))
         self.narrator = Narrator(programs, [verdict], world.objects, world.attributes, [read.words])
 
@@ -141,6 +141,10 @@ class _Shown:
             answers=tuple(self._texts.get(it, it) for it in narrative.answers)
         )
         ending = ending_of_program(narrative, answer)
+        if self._is_upright:
+            ending = replace(
+                ending, action=ending.action.replace("in front of or behind", "above or below")
+            )
         if self.listed:
             follows = answer is None or set(answer.split(", ")) <= set(self.listed)
             action = "Names the selected objects that it is sure of."

@@ -72,6 +72,7 @@ class Named:
     ignored: list[str] = field(default_factory=list)
     unknown: list[str] = field(default_factory=list)
     beyond: str | None = None  # what the question needs, and `photos` cannot do
+    is_upright: bool = False  # "in front of or behind" stands for "below or above"
 
     @property
     def labels(self) -> list[Label]:
@@ -94,6 +95,11 @@ def named(typed: Sequence[str]) -> Named:
     terms, read_as, ignored = _cleaned(typed)
     if _ABOUT_EVERYTHING.fullmatch(" ".join(it.text for it in terms)):
         terms = [Term(it, ()) for it in ("what", "is", "the", "thing")]
+    texts = [it.text for it in terms]
+    upright = [n for n in range(len(terms)) if {*texts[n : n + 3]} == {"above", "or", "below"}]
+    for n in upright[:1]:
+        places = tuple(place for it in terms[n : n + 3] for place in it.places)
+        terms[n : n + 3] = [Term(it, places) for it in ("in", "front", "of", "or", "behind")]
     naming = _Naming(terms)
     return Named(
         _with_stand_ins(naming.terms),
@@ -103,6 +109,7 @@ def named(typed: Sequence[str]) -> Named:
         ignored,
         naming.unknown,
         naming.beyond,
+        bool(upright),
     )
 
 

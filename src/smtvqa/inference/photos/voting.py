@@ -9,13 +9,14 @@ import numpy as np
 from smtvqa.inference.photos.binding import Read
 from smtvqa.inference.photos.naming import KIND, NAME
 from smtvqa.inference.photos.worlds import Worlds
-from smtvqa.models.words.answering import FALSE_PREMISE, Verdict, verdicts
+from smtvqa.models.words.answering import Verdict, verdicts
 from smtvqa.models.words.machine import Machine
 from smtvqa.models.words.program import OPERATORS, Programs
 from smtvqa.models.words.statements import FIXED_OUTCOMES, UNDECIDED, winning_labels
 from smtvqa.vision.extractor import columns_of
 
 LEAST_CONFIDENCE, _LEAST_AGREEMENT = 0.6, 0.7  # in all, and among readings
+_FALSE_PREMISE = 0.1  # the weight of a world, or a reading, in which "the" fails
 _MOST_LISTED, _GUESSED = 4, 0.01
 
 
@@ -31,7 +32,8 @@ class Vote:
 def run_in(read: Read, worlds: Worlds) -> tuple[Programs, list[Verdict]]:
     count = len(worlds.weights_W)
     logs = {name: it.repeat(count, axis=0) for name, it in read.bound(worlds.attributes).items()}
-    return verdicts(logs, read.number_1L.repeat(count, axis=0), worlds.objects, _LEAST_AGREEMENT)
+    number_WL = read.number_1L.repeat(count, axis=0)
+    return verdicts(logs, number_WL, worlds.objects, _LEAST_AGREEMENT, _FALSE_PREMISE)
 
 
 def listed_in(read: Read, worlds: Worlds, programs: Programs) -> list[list[str] | None]:
@@ -52,6 +54,8 @@ def listed_in(read: Read, worlds: Worlds, programs: Programs) -> list[list[str] 
 
 def outcome_texts(read: Read, worlds: Worlds) -> list[str]:
     places = {"front": "bottom", "back": "top"} if read.statement == "where" else {}
+    if read.statement == "in front of or behind" and read.question.is_upright:
+        places = {"front": "below", "back": "above"}
     return [
         *(places.get(it, it) for it in FIXED_OUTCOMES),
         *(it for _, it in columns_of(worlds.attributes)),
@@ -68,7 +72,7 @@ def voted(read: Read, worlds: Worlds) -> Vote:
         for it, own in zip(found, lists, strict=True)
     ]
     is_false_W = np.array([it in ("nothing fits", "several fit") for it in doubts])
-    weights_W = worlds.weights_W * np.where(is_false_W, FALSE_PREMISE, 1)
+    weights_W = worlds.weights_W * np.where(is_false_W, _FALSE_PREMISE, 1)
     weights_W /= weights_W.sum()
     given = [own or [texts[it.outcome]] for it, own in zip(found, lists, strict=True)]
     shares: dict[str, float] = defaultdict(float)

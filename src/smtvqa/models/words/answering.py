@@ -22,8 +22,6 @@ from smtvqa.models.words.statements import (
 )
 
 RIVALS = 12  # programs that are run beside the likeliest, each with one other choice
-# People mostly speak of things that are there, so a reading by which "the" fails counts for less.
-FALSE_PREMISE = 0.1
 _UNDECIDED = FIXED_OUTCOMES.index(UNDECIDED)
 # These take for granted that their first set has members, or their second.
 _ABOUT_SOMETHING = ("uniform", "varied", "all", "most", "alike", "unlike")
@@ -42,9 +40,13 @@ class Verdict:
 
 
 def verdicts(
-    logs: Logs, number_BL: Ints, objects: Objects, least_agreement: float
+    logs: Logs, number_BL: Ints, objects: Objects, least_agreement: float, false_premise: float = 1
 ) -> tuple[Programs, list[Verdict]]:
-    """For each question, the program that answers it, and what came of that."""
+    """For each question, the program that answers it, and what came of that.
+
+    People mostly speak of what is there, so a reading by which "the" fails has the lesser weight
+    `false_premise`.
+    """
     unclear = STATEMENTS.index("not understood")
     unclear_B = np.exp(logs["statement"][:, 0, unclear])
     statement_B1X = np.where(
@@ -54,7 +56,7 @@ def verdicts(
     machine = Machine(programs, objects, programs.question_R).run()
     outcome_BK = outcomes(machine).reshape(weights_BK.shape)
     is_broken_BK = (machine.broken_at_R >= 0).reshape(weights_BK.shape)
-    weights_BK = weights_BK * np.where(is_broken_BK | (outcome_BK == _UNDECIDED), FALSE_PREMISE, 1)
+    weights_BK = weights_BK * np.where(is_broken_BK | (outcome_BK == _UNDECIDED), false_premise, 1)
     weights_BK /= weights_BK.sum(axis=1, keepdims=True)
 
     agreement_BK = np.einsum("bjk,bk->bj", outcome_BK[..., None] == outcome_BK[:, None], weights_BK)

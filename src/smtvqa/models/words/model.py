@@ -41,6 +41,7 @@ class WordsSettings(Settings):
     programs: int = setting(8, least=2, most=MOST_REPEATS)  # likely ones, tried for each question
     search: int = setting(300, most=10_000)  # unlikely ones, shared among the questions that fail
     least_agreement: float = setting(0.7, most=1)  # of likely programs. With less, it has a doubt
+    false_premise: float = setting(1.0, least=1e-6, most=1)  # weighs readings by which "the" fails
     layout: str = setting(GROUND, choices=LAYOUTS)  # what the relations mean
 
     def unused(self) -> dict[str, str]:
@@ -143,7 +144,8 @@ class SMTWords(Model):
     def _answer(self, batch: Batch, objects: Objects) -> Output:
         reading = self.reader(batch.tokens_BW, batch.phrases_BLW)
         logs, number_BL = reading.as_arrays()
-        programs, found = verdicts(logs, number_BL, objects, self.settings.least_agreement)
+        least, false_premise = self.settings.least_agreement, self.settings.false_premise
+        programs, found = verdicts(logs, number_BL, objects, least, false_premise)
         sentences = Sentences(batch, reading.place_BL.cpu().numpy(), self._token_texts)
         narrator = Narrator(programs, found, objects, self.attributes, sentences)
         chances_BA = np.zeros((len(found), self.answers + objects.count + 1), np.float32)
