@@ -1,1 +1,1 @@
-"""The systems that the paper compares with. docs/baselines.md says how each is adapted."""
+"""The systems that the paper compares with. docs/models.md says how each is adapted."""

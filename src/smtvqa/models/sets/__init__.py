@@ -1,4 +1,4 @@
-"""`smt-sets`: phrases act in turn on soft sets of objects. docs/smt-sets.md explains it.
+"""`smt-sets`: phrases act in turn on soft sets of objects. docs/models.md explains it.
 
 Axes are those of batch.py, and K programs tried for a question, D width, S stack depth. The batch
 axis comes last in the loop over phrases: the others are too short for a CPU's vector units.

@@ -1,4 +1,4 @@
-"""The whole-picture path, which answers beside a run's model. docs/whole-picture.md explains it.
+"""The whole-picture path, which answers beside a run's model. docs/models.md explains it.
 
 Axes are those of batch.py, and P pictures, S the width of a picture's summary, T tokens of the
 vocabulary, E the width of the space that regions share with names, M remembered questions.
