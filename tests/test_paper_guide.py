@@ -30,7 +30,8 @@ def test_the_guides_commands_lead_to_a_table(cli, pictured, tmp_path, monkeypatc
     tsv(Path("bottom-up"), {path.stem: filled(n, regions=36) for n, path in enumerate(pictures)})
     detr = saved_model(tmp_path / "detr", "detr")
 
-    text = GUIDE.read_text("utf-8").replace("hf:facebook/detr-resnet-50", f"hf:{detr},size=64")
+    steps, _ = GUIDE.read_text("utf-8").split("\n## Studies\n")  # which take hours
+    text = steps.replace("hf:facebook/detr-resnet-50", f"hf:{detr},size=64")
     commands = [
         shlex.split(line)[1:] for line in re.findall(r"^smtvqa .*", text.replace("\\\n", ""), re.M)
     ]
