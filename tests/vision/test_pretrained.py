@@ -10,6 +10,7 @@ from PIL import Image
 
 import smtvqa
 from smtvqa import InputError
+from smtvqa.core import hub
 from smtvqa.data.source import Source
 from smtvqa.data.spec import InputSpec
 from smtvqa.vision import pretrained
@@ -178,3 +179,12 @@ def test_the_published_detr_finds_the_objects_of_a_scene_graph(real_data):
         true = torch.tensor(true) / torch.tensor([graph["width"], graph["height"]] * 2)
         fits.append(float(overlaps(torch.from_numpy(found.boxes_N4), true).max()))
     assert min(fits) > 0.7
+
+
+def test_a_file_in_the_hubs_cache_has_the_digest_of_its_copy(tmp_path):
+    (copy := tmp_path / "copy").write_bytes(b"weights")
+    (tmp_path / "blobs").mkdir()
+    for name in (hub.digest(copy), "0" * 40):  # small files are named by Git's hash
+        (blob := tmp_path / "blobs" / name).write_bytes(b"weights")
+        (link := tmp_path / f"link-{len(name)}").symlink_to(blob)
+        assert hub.digest(link) == hub.digest(copy)

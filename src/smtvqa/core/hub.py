@@ -1,5 +1,6 @@
 """Pretrained networks from the Hugging Face Hub or a folder. Only safetensors are read."""
 
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -9,6 +10,7 @@ from typing import Any
 import safetensors
 
 from smtvqa.core.errors import InputError, first_few, missing_extra
+from smtvqa.core.files import file_digest
 
 HF_PREFIX = "hf:"
 CONFIG, WEIGHTS = "config.json", "model.safetensors"
@@ -35,6 +37,13 @@ def model_folder(model: str, files: Sequence[str], kind: str) -> Path:
     if missing := [name for name in files if not (folder / name).is_file()]:
         raise InputError(f"hf:{model} has no {first_few(missing)}, so it is no {kind} model")
     return folder
+
+
+def digest(path: Path) -> str:
+    """The Hub's cache names each large file by its SHA-256, which saves reading gigabytes."""
+    stored = path.resolve()
+    is_named = stored.parent.name == "blobs" and re.fullmatch("[0-9a-f]{64}", stored.name)
+    return stored.name if is_named else file_digest(path)
 
 
 def load_network(folder: Path) -> Any:

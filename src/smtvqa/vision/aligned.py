@@ -13,7 +13,7 @@ from torch import Tensor
 
 from smtvqa.core import hub
 from smtvqa.core.errors import InputError
-from smtvqa.core.files import file_digest, read_json, short_hash
+from smtvqa.core.files import read_json, short_hash
 from smtvqa.core.hardware import best_device, fastest_dtype
 from smtvqa.vision.images import resized
 
@@ -30,7 +30,7 @@ class AlignedNetwork:
         config = read_json(self._folder / hub.CONFIG)
         if not isinstance(config, dict) or config.get("model_type") != KIND:
             raise InputError(f"text={model} must name a SigLIP or SigLIP 2 model of a fixed size")
-        self.fingerprint = short_hash([file_digest(self._folder / it) for it in _FILES])
+        self.fingerprint = short_hash([hub.digest(self._folder / it) for it in _FILES])
 
     @cached_property
     def _vision(self) -> Any:

@@ -17,7 +17,7 @@ from torch import Tensor
 
 from smtvqa.core import hub
 from smtvqa.core.errors import InputError, unknown_name
-from smtvqa.core.files import file_digest, read_json, short_hash
+from smtvqa.core.files import read_json, short_hash
 from smtvqa.core.hardware import best_device, fastest_dtype
 from smtvqa.core.hub import CONFIG, HF_PREFIX, WEIGHTS, loading, whole
 from smtvqa.core.schema import MOST_REGIONS, Regions
@@ -217,7 +217,7 @@ class PretrainedExtractor:
         self._size, self._most = options.size or size, options.regions or regions
 
         settings = f"size={self._size},regions={self._most}" + (",boxes=detector" if finder else "")
-        files = [file_digest(self._folder / file) for file in _FILES]
+        files = [hub.digest(self._folder / file) for file in _FILES]
         fingerprint = short_hash(files, settings, finder and digest(finder.identity))
         if options.text and self.aligned:
             settings += f",text={_lasting_name(options.text)}"
