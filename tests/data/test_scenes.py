@@ -17,7 +17,7 @@ from smtvqa.inference.explaining import seen_objects
 from smtvqa.runs.run import Run
 from smtvqa.vision.detector.samples import labels_of_scene
 from smtvqa.vision.extractor import scene_regions
-from smtvqa.web import require_askable
+from smtvqa.web.subjects import make_ready
 
 CUBE = {"size": "small", "color": "red", "material": "metal", "shape": "cube"}
 SHAPES, PATTERNS = ("cone", "ring", "torus"), ("dotted", "striped")
@@ -145,7 +145,7 @@ def test_a_dataset_and_a_fine_tuned_run_keep_the_columns_of_training(toy_run, tm
     tuned = smtvqa.train(no_cones, tmp_path / "run", from_run=toy_run, steps=1).folder
     assert Run.open(tuned).vocabulary.attributes == Run.open(toy_run).vocabulary.attributes
     with pytest.raises(InputError, match="cannot read pictures"):
-        require_askable(smtvqa.load(tuned))
+        make_ready(smtvqa.load(tuned))
 
 
 @pytest.mark.parametrize("preset", ["smt-sets", "ns-vqa"])

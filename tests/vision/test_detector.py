@@ -310,7 +310,7 @@ def test_a_detectors_file_holds_its_backbone(tmp_path, monkeypatch, dinov2, caps
         smtvqa.train_detector(boxes, tmp_path / "c.safetensors", backbone=f"hf:{own}")
 
 
-def test_neither_val_nor_test_nor_their_copies_are_trained_on(tmp_path, capsys):
+def test_neither_val_nor_test_nor_their_copies_are_trained_on(tmp_path):
     pictures = read_labels(written(tmp_path, labelled_folder(tmp_path, 6)))
     copy = replace(pictures[5], path=tmp_path / "copy.jpg")
     load_image(pictures[5].path).save(copy.path, quality=90)
@@ -318,7 +318,7 @@ def test_neither_val_nor_test_nor_their_copies_are_trained_on(tmp_path, capsys):
     parts = detector._parts({"mine": splits})
     assert [it.path.stem for it in parts.train[0]] == list("0123")
     assert (list(parts.val), list(parts.test)) == (["mine (val)"], ["mine (test)"])
-    assert "1 picture of train with a copy in val or test: copy.jpg" in capsys.readouterr().err
+    assert "1 picture of train with a copy in val or test: copy.jpg" in parts.notes[0]
 
 
 def in_a_row(names, found):
