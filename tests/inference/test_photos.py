@@ -145,6 +145,14 @@ def test_legs_may_hang_down_from_a_bench(shipped):
     assert asker(seated, shipped)("How many men are sitting on the bench?").answer == "1"
 
 
+def test_one_helmet_is_worn_by_one_of_two_riders(shipped):
+    boxes = (0.2, 0.1, 0.6, 0.9), (0.35, 0.1, 0.8, 0.9)
+    riders = [*(Planted("person", it) for it in boxes), Planted("helmet", (0.36, 0.1, 0.5, 0.25))]
+    ask = asker(riders, shipped)
+    assert ask("How many people are wearing a helmet?").answer == "1"
+    assert ask("Is there a person without a helmet?").answer == "yes"
+
+
 def test_a_close_call_between_two_boxes_is_declined(shipped):
     level = [Planted("cup", (0.3, 0, 0.5, 0.2)), Planted("bowl", (0.3005, 0.5, 0.5, 0.7))]
     assert "not sure enough" in asker(level, shipped)("Is the cup left of the bowl?").reason

@@ -14,11 +14,12 @@ Source = Annotated[
     Argument(help="A table of questions, a benchmark's folder or file, or the output of prepare."),
 ]
 RunFolder = Annotated[
-    Path, Argument(help="A folder that train wrote, or clevr, the shipped model.")
+    Path, Argument(help="A folder that train wrote, or a shipped run: clevr or photos.")
 ]
 Picture = Annotated[Path, Argument(help="A picture.")]
 AskedRun = Annotated[
-    Path | None, Option(help="A run that reads pictures. Default: clevr, the shipped model.")
+    Path | None,
+    Option(help="A run that reads pictures, or photos for any photograph. Default: clevr."),
 ]
 Features = Annotated[
     str | None,

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from smtvqa.core.schema import CONTAINER, Attributes
@@ -18,6 +19,7 @@ CONTACT = 0.015  # the widest gap between boxes that touch, as a share of the pi
 HIDDEN_SHARE = 0.12  # of its box
 _LOG_AREA_A_RANK = 0.4
 _PHOTO_CONTACT, _PHOTO_NEAR = 0.03, 0.1  # gaps between boxes, as shares of the picture
+_OWNED = 0.5  # a thing smaller than this share of its holder has only one
 _INSIDE, _SEATED, _TOUCHED, _LOW = 0.7, 0.4, 0.05, 0.8  # as shares of a box
 _ROUNDING = 1e-3  # boxes are stored as float16, which must not part two that are level
 
@@ -165,6 +167,7 @@ class PhotoLayout(Layout):
         width, height = right - left, bottom - top
         within = across.clamp(min=0) * down.clamp(min=0) / self._areas_BN[:, None]
         is_inside = (_excess(self._areas_BN) < 0) & (within > _INSIDE)
+        is_touching = torch.maximum(within, within.mT) > _TOUCHED
         is_in_line = across > 0.5 * torch.minimum(width[:, None], width[..., None])
         # How far down i the lower edge of j lies. A table's top may fill most of its box.
         depth = (bottom[:, None] - top[..., None]) / height[..., None].clamp(min=1e-6)
@@ -178,14 +181,26 @@ class PhotoLayout(Layout):
             "on": is_on,
             "under": is_on.mT | is_in_line & ~is_higher & (depth > _LOW),
             "near": torch.minimum(across, down) > -_PHOTO_NEAR,
-            "touching": torch.maximum(within, within.mT) > _TOUCHED,
+            "touching": is_touching,
             "inside": is_inside,
-            "holding": is_inside.mT,
+            "holding": self._held_BNN(within.mT, is_touching & self._pairs_BNN),
         }
         relations_BRNN = super().relations_BRNN
         for name, it in own.items():
             relations_BRNN[:, RELATIONS.index(name)] = it & self._pairs_BNN
         return relations_BRNN
+
+    def _held_BNN(self, within_BNN: Tensor, is_touching_BNN: Tensor) -> Tensor:
+        """Where two people's boxes take in one helmet, only the better placed one has it."""
+        claim_BNN = within_BNN - _excess(self.positions_BN2[..., 0]).abs()
+        claim_BNN = claim_BNN.masked_fill(~is_touching_BNN, -torch.inf)
+        *_, kinds = self.attributes.values()  # the noun comes last
+        kind_BN = F.pad(self.labels_BNV[..., -len(kinds) :], (1, 0)).argmax(dim=-1)
+        kind_BNN = kind_BN[:, None].expand_as(claim_BNN)
+        best_BNK = claim_BNN.new_full((*kind_BN.shape, self.labels_BNV.shape[-1] + 1), -torch.inf)
+        best_BNN = best_BNK.scatter_reduce(-1, kind_BNN, claim_BNN, "amax").gather(-1, kind_BNN)
+        is_small_BNN = self._areas_BN[..., None] < _OWNED * self._areas_BN[:, None]
+        return is_touching_BNN & ~(is_small_BNN & (claim_BNN < best_BNN))
 
     @cached_property
     def scores_BON(self) -> Tensor:

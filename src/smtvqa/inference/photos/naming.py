@@ -324,7 +324,7 @@ class _Naming:
                     is_last or self._name_end(end)
                 ):
                     places = tuple(n for it in self.terms[place:end] for n in it.places)
-                    if is_last and relation == "touching":
+                    if is_last and relation == "holding" and not phrase[0].startswith("contain"):
                         self.beyond = "tell which of the things around someone they hold or wear"
                     words = ["sit"] * is_verb + self._stand_in_for(relation).split()
                     yield from (Term(it, places) for it in words)
