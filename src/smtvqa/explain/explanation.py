@@ -58,8 +58,9 @@ def _as_text(it: Explanation) -> str:
     ]
     lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
     if it.ending:
-        sets = [it.ending.objects, *filter(None, [it.ending.other_objects])]
-        selected = " against ".join(wording.selection(it, chances) for chances in sets)
+        selected = wording.selection(it, it.ending.objects)
+        if aside := it.ending.other_objects:
+            selected = f"selected: {selected}; put aside: {wording.selection(it, aside)}"
         lines.append(f"{it.ending.action} -> {selected}")
         lines.append(f"In one line: {outline.program.replace('→', '->')}")
         lines += wording.remarks_on(it, it.ending)

@@ -110,7 +110,7 @@ class _Line:
             opposite = "not " if ending.is_negated else ""
             last = f"({self._taken()}) {opposite}{comparison} ({self.waiting[-1][1]})?"
         else:
-            last = f"({self._taken()}) against ({self.waiting[-1][1]}) → {statement}"
+            last = f"select ({self._taken()}), with ({self.waiting[-1][1]}) put aside → {statement}"
         return "; ".join([*self._clauses, last])
 
     def _taken(self) -> str:

@@ -116,7 +116,12 @@ def _wanted(read: Read) -> set[str]:
     wanted |= {name for name, words in by_words.items() if question.has(words)}
     if read.statement in (*DESCRIPTIONS, "kinds", "uniform", "varied", "alike", "unlike"):
         wanted |= set(read.subject)
-    return wanted | ({KIND} if question.speaks_of_anything else set())
+    # "Is the cat the largest?" is no question where the cat is all that there is.
+    is_among_all = read.statement == "overlap" and (
+        read.picks or (len(question.nouns) == 1 and read.relates)
+    )
+    is_among_all |= question.has(["only"])
+    return wanted | ({KIND} if question.speaks_of_anything or is_among_all else set())
 
 
 class _Shown:

@@ -56,6 +56,20 @@ class Read:
         return [*self._aspects, ()][self.logs["subject"].argmax()]
 
     @property
+    def picks(self) -> bool:
+        """As "largest" and "closest to" do."""
+        is_ranked = bool(self.logs["pick"].argmax(axis=-1).any())
+        return is_ranked or bool(self._operators & {"nearest to", "farthest from"})
+
+    @property
+    def relates(self) -> bool:
+        return bool(self._operators - {"filter", "negate"})
+
+    @property
+    def _operators(self) -> set[str]:
+        return {OPERATORS[it] for it in self.logs["operator"][0].argmax(axis=-1)}
+
+    @property
     def _aspects(self) -> list[tuple[str, ...]]:
         noun = noun_attribute(self.attributes)
         return [tuple(KIND if it == noun else it for it in own) for own in aspects(self.attributes)]

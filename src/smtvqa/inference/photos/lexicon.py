@@ -12,7 +12,7 @@ from smtvqa.models.words.reader import NUMERALS
 from smtvqa.text.phrases import is_mark
 from smtvqa.text.spelling import Speller, is_english
 from smtvqa.vision.open_vocabulary.grounder import COLORS, MATERIALS
-from smtvqa.vision.open_vocabulary.nouns import NOUNS
+from smtvqa.vision.open_vocabulary.nouns import KINDS, NOUNS
 
 
 class Lists(NamedTuple):
@@ -28,6 +28,7 @@ class Lists(NamedTuple):
     synonyms: dict[str, str]
     relations: dict[tuple[str, ...], tuple[str, bool]]  # and whether the words are a verb
     beyond: dict[str, str]
+    beyond_by_form: dict[str, str]
 
 
 def is_grammar(word: str) -> bool:
@@ -38,6 +39,10 @@ def is_grammar(word: str) -> bool:
 def is_adjective(word: str) -> bool:
     word = lists().synonyms.get(word, word)
     return word in COLORS or word in MATERIALS or word in lists().states
+
+
+def is_living(word: str) -> bool:
+    return any(singular(word) in (it, *KINDS[it]) for it in ("person", "animal"))
 
 
 def could_be_noun(word: str) -> bool:
@@ -95,4 +100,5 @@ def lists() -> Lists:
         synonyms=read["synonyms"],
         relations=relations,
         beyond={word: why for why, words in read["beyond"].items() for word in words.split()},
+        beyond_by_form=read["beyond_by_form"],
     )

@@ -19,6 +19,7 @@ from smtvqa.vision.open_vocabulary.grounder import COLORS, MATERIALS
 
 # A thing may have several names, as "animal" and "dog", but has one kind.
 NAME, KIND, COLOR, MATERIAL, SIZE = "name", "kind", "color", "material", "size"
+PLACE = "place"
 MOST_NAMES = 8
 
 _NOUN_STAND_INS = ("cube", "sphere", "cylinder")
@@ -45,6 +46,12 @@ _IS_HERE = (
 )
 _ABOUT_EVERYTHING = re.compile(rf"(what|which)( objects?| things?| items?)? {_IS_HERE}")
 _ABOUT_A_KIND = re.compile(rf"(what|which)( (kind|sort|type)s? of)? NOUN {_IS_HERE}")
+_ABOUT_A_PLACE = re.compile(
+    r"(?P<subject>(is|are|how many) .*) (in|at|on|near) (the|a) "
+    r"(?P<place>middle|cent(er|re)|corner|"
+    r"(top|bottom|upper|lower)( (- )?(left|right))?)( corner)?( \W)*"
+)
+_PLACE_WORDS = {"upper": "top", "lower": "bottom", "center": "middle", "centre": "middle"}
 _LONGEST_NOUN = 3  # in words, of those in the list
 
 
@@ -128,11 +135,17 @@ def _cleaned(typed: Sequence[str]) -> tuple[list[Term], dict[str, str], list[str
         words, (), {it for it in words if not lexicon.is_grammar(it)} | _PLAIN_NOUNS
     )
     ignored = [" ".join(words[n] for n in span) for span in spans]
-    kept, phrases = (terms[n] for n in places_without(words, spans)), lexicon.lists().phrases
-    terms = [
-        replace(it, text=text) for it in kept for text in phrases.get(it.text, it.text).split()
-    ]
-    return terms, read_as, ignored
+    return _reworded([terms[n] for n in places_without(words, spans)]), read_as, ignored
+
+
+def _reworded(terms: list[Term]) -> list[Term]:
+    for phrase, meant in lexicon.lists().phrases.items():
+        text = " ".join(it.text for it in terms)
+        for found in reversed([*re.finditer(rf"(?<!\S)(?:{phrase})(?!\S)", text)]):
+            own = slice(text.count(" ", 0, found.start()), text.count(" ", 0, found.end()) + 1)
+            places = tuple(place for it in terms[own] for place in it.places)
+            terms[own] = [Term(it, places) for it in found.expand(meant).split()]
+    return terms
 
 
 class _Naming:
@@ -146,8 +159,11 @@ class _Naming:
         self.beyond: str | None = None
         self._was_adjective = False  # the last name so far
         self._words = {it.text for it in terms}
-        for change in (self._names, self._owners, self._relations, self._kinds):
+        for change in (self._names, self._place, self._owners, self._relations, self._kinds):
             self.terms = list(change())
+        form = " ".join(f"<{it.label.value}>" if it.label else it.text for it in self.terms)
+        for why, pattern in lexicon.lists().beyond_by_form.items():
+            self.beyond = self.beyond or (why if re.search(pattern, form) else None)
         if self.states and not (
             self._words & _PLAIN_NOUNS or any(map(self._is_noun, range(len(self.terms))))
         ):
@@ -260,6 +276,8 @@ class _Naming:
             words[head] = lexicon.singular(typed)
         if not lexicon.is_listed(words):
             self._check(words[head])
+            if _has_action(words):
+                self.beyond = self.beyond or "tell what is going on"
             self.unknown += [
                 it for it in words if not (is_english(it) or lexicon.is_listed([it]) or it == "-")
             ]
@@ -284,6 +302,22 @@ class _Naming:
 
     def _check(self, word: str) -> None:
         self.beyond = self.beyond or lexicon.lists().beyond.get(word)
+
+    def _place(self) -> Iterator[Term]:
+        """To the reader, "at the top" picks the highest cat, and any lone cat would be there."""
+        found = _ABOUT_A_PLACE.fullmatch(" ".join(it.text or "NOUN" for it in self.terms))
+        if not found or found["subject"].count("NOUN") > 1 or "or" in self._words:
+            yield from self.terms
+            return
+        end = len(found["subject"].split())
+        words = found["place"].replace("- ", "").split()
+        label = Label(PLACE, " ".join(_PLACE_WORDS.get(it, it) for it in words))
+        self.states[PLACE] = (label.value,)
+        places = tuple(n for it in self.terms[end:] if not is_mark(it.text) for n in it.places)
+        yield from self.terms[:end]
+        if self._text(1) == "there":
+            yield from (Term(it, places) for it in ("that", "is"))
+        yield from (Term(label.value, places, label), Term("?", ()))
 
     def _owners(self) -> Iterator[Term]:
         """The man's shirt, like the shirt of the man, is the shirt that touches him."""
@@ -362,6 +396,13 @@ class _Naming:
             near = (self._text(place + 1), self._text(place - 1))
             is_offered = "or" in near or (self._text(place - 2) == "or" and near[1] in _DETERMINERS)
             yield replace(it, label=Label(KIND, it.label.value)) if is_offered else it
+
+
+def _has_action(words: Sequence[str]) -> bool:
+    """As in "a woman drinking wine" and "a sleeping cat", but not in "a frying pan"."""
+    return any(map(lexicon.is_living, words)) and any(
+        it.endswith("ing") and not lexicon.is_listed([it]) for it in words[:-1]
+    )
 
 
 def _with_stand_ins(terms: Sequence[Term]) -> list[Term]:

@@ -53,7 +53,10 @@ def listed_in(read: Read, worlds: Worlds, programs: Programs) -> list[list[str] 
 
 
 def outcome_texts(read: Read, worlds: Worlds) -> list[str]:
-    places = {"front": "bottom", "back": "top"} if read.statement == "where" else {}
+    is_flat = read.statement == "where" or (
+        read.statement == "front or back" and read.question.has(("top", "bottom"))
+    )
+    places = {"front": "bottom", "back": "top"} if is_flat else {}
     if read.statement == "in front of or behind" and read.question.is_upright:
         places = {"front": "below", "back": "above"}
     return [
@@ -118,7 +121,10 @@ def voted(read: Read, worlds: Worlds) -> Vote:
 def _uses_every_name(read: Read, program: Programs) -> bool:
     """A name or a relation that the reader passed over would silently be ignored."""
     terms, relations = read.question.terms, read.question.relations
-    is_named_L = np.array([terms[it].label is not None for it in read.order_L])
+    # "Is the cat red or black?" rightly reads as "What color is the cat?".
+    asked = set(read.subject) - {KIND} if read.statement == "describe" else set()
+    labels = [terms[it].label for it in read.order_L]
+    is_named_L = np.array([bool(it and it.attribute not in asked) for it in labels])
     followed = {OPERATORS[it] for it in program.operator_LR[:, 0]}
     pairs = zip(*[iter(relations.values())] * 2, strict=True)
     return bool(program.label_LR[is_named_L].all()) and all(followed & set(it) for it in pairs)

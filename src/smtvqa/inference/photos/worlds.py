@@ -14,7 +14,7 @@ import torch
 
 from smtvqa.core.schema import Attributes, Flags, Floats, Ints, Regions
 from smtvqa.explain.answer import SeenObject
-from smtvqa.inference.photos.naming import COLOR, KIND, MATERIAL, NAME, SIZE, Named
+from smtvqa.inference.photos.naming import COLOR, KIND, MATERIAL, NAME, PLACE, SIZE, Named
 from smtvqa.models.words.objects import Objects
 from smtvqa.vision.boxes import overlaps
 from smtvqa.vision.extractor import columns_of
@@ -27,6 +27,7 @@ _FAINT = 0.02  # a box with less chance is left out
 _LEAST_DRAWN = 0.4  # of worlds have each noun, so that an unlikely one can still be guessed about
 _ASKED, _EVERYDAY, _OFFERED = 1, 2, 3  # "What animal is this?" wants no "animal" for an answer
 _BOX_ERROR = 0.04  # of each edge, as a share of the box's side
+_OFF_CENTRE = 1 / 6  # from here on, a box lies in an outer third of the picture
 _SLIGHT = 1e-9
 _SIZES, _LARGE_ALONE = ("large", "small"), 0.05  # as a share of the picture
 
@@ -121,7 +122,12 @@ class Drawing:
         labels = [
             named_WNV,
             _sizes(boxes_N4, kind_WN, real_WN) & (SIZE in wanted),
-            *(self._chosen(values, name in wanted) for name, values in options.items()),
+            *(
+                self._placed(boxes_N4, values[0])
+                if name == PLACE
+                else self._chosen(values, name in wanted)
+                for name, values in options.items()
+            ),
             kind_WN[..., None] == np.arange(len(kinds)),
         ]
         return Worlds(
@@ -181,6 +187,16 @@ class Drawing:
         for it in found:
             has_WNV[:, it.objects_K, nouns.index(it.noun)] |= it.drawn_WK
         return has_WNV
+
+    def _placed(self, boxes_N4: Floats, place: str) -> Flags:
+        """People differ on where the top ends, so each world draws its own line."""
+        x_N, y_N = ((boxes_N4[:, :2] + boxes_N4[:, 2:]) / 2 - 0.5).T
+        depths = {"left": -x_N, "right": x_N, "top": -y_N, "bottom": y_N}
+        depths["corner"] = np.minimum(abs(x_N), abs(y_N)) - _OFF_CENTRE / 2
+        # "In the middle" is said more of left and right than of top and bottom.
+        depths["middle"] = 1.5 * _OFF_CENTRE - np.maximum(abs(x_N), abs(y_N) / 2)
+        depth_N = np.min([depths[it] for it in place.split()], axis=0)
+        return (depth_N > _OFF_CENTRE * self._uniform(1))[..., None]
 
     def _chosen(self, values: Sequence[str], is_wanted: bool) -> Flags:
         """One of the values for each object. A lone value may also be lacking."""
