@@ -94,6 +94,18 @@ def model(trained):
     return smtvqa.load(trained.folder)
 
 
+@pytest.mark.parametrize(
+    "question",
+    [
+        "Is there a person without a helmet?",
+        "How many people have a dog?",
+        "Is there a dog in the top left corner?",
+    ],
+)
+def test_it_declines_what_the_reader_is_known_to_misread(model, question):
+    assert "does not understand" in model.ask(STREET, question).reason
+
+
 def test_it_is_asked_by_the_names_of_the_export(model):
     answers = {
         "How many dogs are there?": "1",

@@ -1,7 +1,7 @@
 """The model: read the words as a program, run it, and answer."""
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,7 @@ from smtvqa.models.base import Model, Need
 from smtvqa.models.words.answering import Verdict, verdicts
 from smtvqa.models.words.loss import program_loss, telling
 from smtvqa.models.words.machine import Machine
+from smtvqa.models.words.misreadings import is_misread
 from smtvqa.models.words.narration import KINDS, Narrator
 from smtvqa.models.words.objects import Objects
 from smtvqa.models.words.program import Programs
@@ -147,6 +148,13 @@ class SMTWords(Model):
         least, false_premise = self.settings.least_agreement, self.settings.false_premise
         programs, found = verdicts(logs, number_BL, objects, least, false_premise)
         sentences = Sentences(batch, reading.place_BL.cpu().numpy(), self._token_texts)
+        if self.settings.layout != GROUND:
+            found = [
+                replace(it, doubt="not understood", step=None)
+                if is_misread(programs, n, sentences[n], self.attributes)
+                else it
+                for n, it in enumerate(found)
+            ]
         narrator = Narrator(programs, found, objects, self.attributes, sentences)
         chances_BA = np.zeros((len(found), self.answers + objects.count + 1), np.float32)
         for n, verdict in enumerate(found):
