@@ -3,6 +3,7 @@
 import json
 from random import Random
 
+import numpy as np
 import pytest
 from PIL import Image
 
@@ -11,8 +12,9 @@ from smtvqa.core.errors import InputError
 from smtvqa.inference.photos.naming import named
 from smtvqa.text.parser import split_words
 from smtvqa.vision.open_vocabulary.extractor import PhotoExtractor
+from smtvqa.vision.open_vocabulary.grounder import Sighting
 from tests.support.photo_models import tiny_photo_extractor
-from tests.support.planted_photos import Planted, asker
+from tests.support.planted_photos import Planted, PlantedGrounder, asker
 
 KITCHEN = [
     Planted("table, wood, brown", (0.1, 0.6, 0.7, 0.95)),
@@ -164,6 +166,17 @@ def test_confidence_follows_the_detectors_chances(shipped):
     guessed = counted(0.55, guess=True)
     assert (guessed.answer, sum(guessed.ending.objects)) == ("2", 2)
     assert guessed.sightings == {"dog": [1, pytest.approx(0.55)]}
+
+
+def test_a_thing_that_is_only_presumed_is_not_counted(shipped, monkeypatch):
+    def faintly(grounder, regions, noun, prior):
+        return Sighting(np.array([0]), np.array([1.0]), prior / (prior + 8 * (1 - prior)))
+
+    monkeypatch.setattr(PlantedGrounder, "find", faintly)
+    ask = asker([Planted("dog", (0, 0, 0.2, 0.2))], shipped)
+    assert 'any "dog" at all' in ask("How many dogs are there?").reason
+    assert ask("How many dogs are there?", guess=True).answer == "1"
+    assert ask("Is there a dog?").answer == "no"
 
 
 def test_legs_may_hang_down_from_a_bench(shipped):

@@ -25,6 +25,7 @@ from smtvqa.vision.open_vocabulary.grounder import Grounder
 
 # That a noun is in the picture, before looking. People count what is there.
 _IF_ASKED_WHETHER, _IF_RELATED, _IF_COUNTED = 0.5, 0.75, 0.95
+_UNSEEN = 0.2  # a noun with less chance, at even odds before looking, is only presumed
 _ASKS_WHETHER = ("claim", "both claims")
 _SIZE_WORDS = ("large", "small", "big", "little", "tiny", "huge", "size")
 _TRY = 'Ask about things that can be seen, as in "How many cups are left of the laptop?"'
@@ -66,6 +67,7 @@ class PhotoAnswerer:
         vote = voted(read, worlds)
         shown = _Shown(read, worlds.alone(vote.doubted))
         doubt = doubt or (vote.doubt and _doubt_in_words(vote, shown, typed))
+        doubt = doubt or self._doubt_of_presumed(regions, read, shown)
         is_declined = bool(doubt and declines) or vote.answer is None
         if not is_declined and vote.shown != vote.doubted:
             shown = _Shown(read, worlds.alone(vote.shown))
@@ -80,6 +82,17 @@ class PhotoAnswerer:
             likeliest={} if is_declined else dict(Counter(vote.shares).most_common(LIKELIEST)),
         )
         return explanation, vote.answer
+
+    def _doubt_of_presumed(self, regions: Regions, read: Read, shown: "_Shown") -> str | None:
+        """A blank picture must not have one person just because people count what is there."""
+        for noun, prior in _priors(read).items():
+            if (
+                prior == _IF_COUNTED
+                and noun in shown.nouns
+                and self.grounder.find(regions, noun, _IF_ASKED_WHETHER).presence < _UNSEEN
+            ):
+                return f'It is not sure that there is any "{noun}" at all.'
+        return None
 
 
 def _doubt_in_words_alone(question: Named) -> str | None:
@@ -129,6 +142,9 @@ class _Shown:
 
     def __init__(self, read: Read, world: Worlds) -> None:
         self._terms, self.objects = read.question.terms, world.seen()
+        self.nouns = {
+            it for n, it in enumerate(read.question.nouns) if world.labels_WNV[..., n].any()
+        }
         programs, (verdict,) = run_in(read, world)
         self.listed = listed_in(read, world, programs)[0]
         if self.listed:
