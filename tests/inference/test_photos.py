@@ -86,6 +86,8 @@ ANSWERS = {
     "Which fruit is in the bowl?": "orange",
     "What is in the bowl?": "orange",
     "What is on the table?": "cup, laptop, wine glass",
+    "What is right of the laptop?": "wine glass",
+    "What things are above the laptop?": "bowl, hat, orange, woman",
     "What is the laptop on?": "table",
     "What is the largest thing?": "table",
     "Where is the woman?": "right",
@@ -132,6 +134,7 @@ def test_it_answers_with_any_nouns_and_the_steps_lead_there(ask, question, answe
         ("What color is the cup?", 'Several things fit "the cup"'),
         ("What kind of cat is this?", 'no closer name for it than "cat"'),
         ("Is it sunny?", "cannot judge the whole scene"),
+        ("What is on the wall?", "cannot tell what is on a wall"),
         ("Does the cat sleep?", "cannot tell what is going on"),
         ("Which cat chases the ball?", "cannot tell what is going on"),
         ("Is there a cup opposite the laptop?", "does not know 'opposite'"),
@@ -190,6 +193,12 @@ def test_one_helmet_is_worn_by_one_of_two_riders(shipped):
     ask = asker(riders, shipped)
     assert ask("How many people are wearing a helmet?").answer == "1"
     assert ask("Is there a person without a helmet?").answer == "yes"
+
+
+def test_the_thing_beside_a_bed_is_not_the_pillow_on_it(shipped):
+    room = [Planted("bed", (0.3, 0.4, 0.9, 0.9)), Planted("pillow", (0.35, 0.5, 0.5, 0.6))]
+    ask = asker([*room, Planted("lamp", (0.1, 0.4, 0.2, 0.7))], shipped)
+    assert ask("What is left of the bed?").answer == "lamp"
 
 
 def test_a_close_call_between_two_boxes_is_declined(shipped):

@@ -267,7 +267,7 @@ def test_generated_questions_keep_the_splits_and_suit_the_run(trained, boxes, tm
     text = " ".join(it["question"] for it in asked)
     assert "traffic light" in text and "WBCs" in text and "_" not in text
     assert (boxes / asked[0]["image_filename"]).is_file()
-    assert smtvqa.evaluate(trained.folder, out, split="train").accuracy > 80
+    assert smtvqa.evaluate(trained.folder, out, split="train", guess=True).accuracy > 80
 
 
 @pytest.mark.parametrize(("answer", "takes_boxes"), [("2", True), ("a laboratory", False)])

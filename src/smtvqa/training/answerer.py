@@ -27,7 +27,7 @@ from smtvqa.world.english.wording import noun_attribute
 from smtvqa.world.layout import PHOTO
 
 USUAL_STEPS = 500
-_SETTINGS: dict[str, Any] = {"layout": PHOTO, "anchor": 0.0, "decline": False}
+_SETTINGS: dict[str, Any] = {"layout": PHOTO, "anchor": 0.0, "decline": True}
 _SETTINGS |= {"choose_after": 1.0, "validations": 2}
 _FIXED = {"anchor", "epochs", "layout"}
 MOST_CHECKS, _CHECKS_A_PICTURE = 1000, 20

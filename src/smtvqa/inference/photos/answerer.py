@@ -11,7 +11,14 @@ from smtvqa.explain.explanation import Explanation
 from smtvqa.inference.explaining import LIKELIEST, as_typed, ending_of_program
 from smtvqa.inference.photos.binding import Read
 from smtvqa.inference.photos.naming import COLOR, KIND, MATERIAL, NAME, SIZE, Named, named
-from smtvqa.inference.photos.voting import Vote, listed_in, outcome_texts, run_in, voted
+from smtvqa.inference.photos.voting import (
+    Vote,
+    asks_for_neighbour,
+    listed_in,
+    outcome_texts,
+    run_in,
+    voted,
+)
 from smtvqa.inference.photos.worlds import Drawing, Worlds
 from smtvqa.models.words.answering import Verdict
 from smtvqa.models.words.narration import KINDS, Narrator
@@ -147,6 +154,7 @@ class _Shown:
         }
         programs, (verdict,) = run_in(read, world)
         self.listed = listed_in(read, world, programs)[0]
+        self._is_neighbour = asks_for_neighbour(read, programs)
         if self.listed:
             verdict = Verdict(verdict.outcome, verdict.votes)
         self.verdict, self._is_upright = verdict, read.question.is_upright
@@ -168,7 +176,12 @@ class _Shown:
             )
         if self.listed:
             follows = answer is None or set(answer.split(", ")) <= set(self.listed)
-            action = "Names the selected objects that it is sure of."
+            which = (
+                "nearest selected object that lies outside the other"
+                if self._is_neighbour
+                else "selected objects that it is sure of"
+            )
+            action = f"Names the {which}."
             ending = replace(ending, action=action, follows=follows)
         step_words = [self.places(own.tokens) for own in narrative.passages]
         steps = [

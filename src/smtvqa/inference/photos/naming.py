@@ -37,6 +37,7 @@ _DETERMINERS |= {"these", "those", "all", "both", "many", "which", "what", "its"
 _BEFORE_A_NAME = _DETERMINERS | {"other", "large", "small", "big", "little", "tiny", "huge"}
 _COPULAS = {"is", "are", "'s", "was", "were"}
 _OTHER_VERBS = {"see", "have", "hold", "carry", "wear", "ride", "contain", "touch", "share"}
+_SURFACES = ("wall", "floor", "ceiling")  # their boxes take in most of a room
 _PLAIN_NOUNS = {"thing", "things", "object", "objects", "item", "items", "one", "ones"}
 _PLAIN_NOUNS |= {"anything", "something", "everything", "nothing", "else"}
 _PREPOSITIONS = {"on", "in", "at", "by", "near", "next", "behind", "under", "above", "below", "to"}
@@ -168,6 +169,10 @@ class _Naming:
             self._words & _PLAIN_NOUNS or any(map(self._is_noun, range(len(self.terms))))
         ):
             self.beyond = self.beyond or "judge the whole scene"
+        if self.relations and any(
+            it.label == (NAME, noun) for it in self.terms for noun in _SURFACES
+        ):
+            self.beyond = self.beyond or "tell what is on a wall, a floor or a ceiling"
         if len({it.label for it in self.terms if it.label}) > MOST_NAMES:
             self.beyond = f"look for more than {MOST_NAMES} things at once"
 

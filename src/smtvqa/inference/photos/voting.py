@@ -11,12 +11,16 @@ from smtvqa.inference.photos.naming import KIND, NAME
 from smtvqa.inference.photos.worlds import Worlds
 from smtvqa.models.words.answering import Verdict, verdicts
 from smtvqa.models.words.machine import Machine
+from smtvqa.models.words.objects import packed, size, unpacked
 from smtvqa.models.words.program import OPERATORS, Programs
 from smtvqa.models.words.statements import FIXED_OUTCOMES, UNDECIDED, winning_labels
 from smtvqa.vision.extractor import columns_of
+from smtvqa.world.layout import RELATIONS
 
 LEAST_CONFIDENCE, _LEAST_AGREEMENT = 0.6, 0.7  # in all, and among readings
 _FALSE_PREMISE = 0.1  # the weight of a world, or a reading, in which "the" fails
+_DIRECTIONS = ("left of", "right of", "in front of", "behind", "above", "below")
+_PLURALS = ("are", "things", "objects", "items", "everything")
 _MOST_LISTED, _GUESSED = 4, 0.01
 
 
@@ -43,6 +47,15 @@ def listed_in(read: Read, worlds: Worlds, programs: Programs) -> list[list[str] 
         return [None] * len(rows)
     machine = Machine(programs, worlds.objects, rows).run()
     is_sound_W = (machine.broken_at_R < 0) | (machine.unfit_R == machine.set_R).all(axis=1)
+    if asks_for_neighbour(read, programs):
+        # A pillow on the left of a bed is not left of the bed.
+        inside_WN = worlds.objects.related_BXN[:, RELATIONS.index("inside")]
+        machine.set_R &= packed(size(inside_WN & machine.anchor_R[:, None]) == 0)
+        members_WN = unpacked(machine.set_R, worlds.objects.count)
+        distances_WN = np.where(members_WN, machine.distances_from_anchor(rows), np.inf)
+        machine.set_R &= packed(
+            distances_WN == distances_WN.min(axis=1, keepdims=True, initial=np.inf)
+        )
     values = [it for _, it in columns_of(worlds.attributes)]
     return [
         [values[it] for it in np.flatnonzero(has_V)] if is_sound and has_V.any() else None
@@ -50,6 +63,12 @@ def listed_in(read: Read, worlds: Worlds, programs: Programs) -> list[list[str] 
             winning_labels("describe", machine, rows), is_sound_W, strict=True
         )
     ]
+
+
+def asks_for_neighbour(read: Read, programs: Programs) -> bool:
+    """Half of a room is left of the sofa, but "What is left of the sofa?" means the next thing."""
+    followed = [OPERATORS[it] for it in programs.operator_LR[:, 0] if it]
+    return bool(followed) and followed[-1] in _DIRECTIONS and not read.question.has(_PLURALS)
 
 
 def outcome_texts(read: Read, worlds: Worlds) -> list[str]:

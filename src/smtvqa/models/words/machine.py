@@ -83,7 +83,7 @@ class Machine:
         self.set_R, self.second_R = self.everything_R.copy(), self.everything_R.copy()
         self._wider_R = self.everything_R.copy()  # before the latest label
         self._added_R = np.zeros_like(self.set_R)  # by the latest label
-        self._anchor_R = np.zeros_like(self.set_R)  # the set that was last left behind
+        self.anchor_R = np.zeros_like(self.set_R)  # the set that was last left behind
         # What waits is `taken | open & set`, which holds any chain of "and" and "or".
         self._taken_R, self._open_R = np.zeros_like(self.set_R), self.everything_R.copy()
         # A pick waits until its description is complete, and a quantifier until there is a count.
@@ -168,7 +168,7 @@ class Machine:
         for rows in self.objects.blocks(_chosen(meaning[0] == step)):
             self.set_R[rows] &= meaning[1][rows]
             members_XN = unpacked(self.set_R[rows], self.objects.count)
-            self.distance_when_meant_R[rows] = (self._distances_from_anchor(rows) * members_XN).sum(
+            self.distance_when_meant_R[rows] = (self.distances_from_anchor(rows) * members_XN).sum(
                 axis=1
             )
 
@@ -198,7 +198,7 @@ class Machine:
                     ahead_XN[own] = alike_XN if name == "odd" else alike_XN & objects.earlier_N
             for name, sign in (("nearest", 1), ("farthest", -1)):
                 if len(own := _chosen(pick_X == PICKS.index(name))):
-                    distance_XN = sign * self._distances_from_anchor(picking[own])
+                    distance_XN = sign * self.distances_from_anchor(picking[own])
                     ahead_XN[own] = packed(distance_XN[:, None] < distance_XN[..., None])
             ranks_XN = size(ahead_XN & self.set_R[picking, None])
             self.set_R[picking] &= packed(self._rank.allow(picking, ranks_XN))
@@ -206,8 +206,8 @@ class Machine:
         if len(ranked := rows[self._rank.option_R[rows] > 0]):
             self._rank.say(ranked, 0, 0, _RANK_BOUNDS)
 
-    def _distances_from_anchor(self, rows: Ints) -> Floats:
-        anchor_XN = unpacked(self._anchor_R[rows], self.objects.count).astype(np.float32)
+    def distances_from_anchor(self, rows: Ints) -> Floats:
+        anchor_XN = unpacked(self.anchor_R[rows], self.objects.count).astype(np.float32)
         return np.einsum("xi,xij->xj", anchor_XN, self.objects.distances_BNN[self.picture_R[rows]])
 
     def _alike_peers(self, rows: Ints, attribute_X: Ints) -> Bits:
@@ -233,7 +233,7 @@ class Machine:
                 set_X[own], objects.touching_BN[self.picture_R[rows[own]]]
             )
         keeps_X1 = ((operator_X == OPERATORS.index("negate")) & (self._pick_R[rows] > 0))[:, None]
-        self._anchor_R[rows] = np.where(keeps_X1, self._anchor_R[rows], set_X)
+        self.anchor_R[rows] = np.where(keeps_X1, self.anchor_R[rows], set_X)
         self.set_R[rows] = self._wider_R[rows] = result_X & self.everything_R[rows]
 
     def _linked(self, rows: Ints, link_X: Ints, attribute_X: Ints) -> Bits:

@@ -38,7 +38,7 @@ _NAMED_BOXES, _VERIFIER_IN_NAMES = 60, 0.3
 # A name that the picture itself suggests is the best of hundreds, so it needs more evidence.
 _PRIOR_OF_A_NAME = 0.1
 _LEAST_OBJECT, _SAME_OBJECT, _WHOLE_AREA = 0.15, 0.6, 0.8
-_PICTURES = ("picture", "photo", "painting", "poster")
+_PICTURES = ("picture", "photo", "painting", "poster", "house", "building")
 
 
 @dataclass(frozen=True)
@@ -83,7 +83,7 @@ class Grounder:
             it = self.find(regions, name, _PRIOR_OF_A_NAME)
             chances = zip(it.places_K.tolist(), (it.presence * it.chances_K).tolist(), strict=True)
             found += [(place, name, chance) for place, chance in chances if chance > _LEAST_OBJECT]
-        # The photograph itself is no object in it.
+        # The photograph itself is no object in it, and neither is the house around a room.
         is_whole_N = extents(seen.proposals.boxes_N4).prod(dim=1) > _WHOLE_AREA
         found = [it for it in found if not (it[1] in _PICTURES and is_whole_N[it[0]])]
         boxes_K4 = seen.proposals.boxes_N4[[it[0] for it in found]]
