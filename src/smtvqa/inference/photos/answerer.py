@@ -224,6 +224,8 @@ def _doubt_in_words(vote: Vote, shown: _Shown, typed: Sequence[str]) -> str:
             return "There is a tie. Ask about each on its own."
         case "no other name":
             return f'It has no closer name for it than "{vote.answer}". Offer two, joined by "or".'
+        case "cluttered":
+            return f"Too much is in the picture to name that. {_TRY}"
         case "unsure":
             return f"It is not sure enough of what it sees: {' or '.join(likeliest)}."
     return f"It does not understand the form of this question. {_TRY}"

@@ -21,6 +21,7 @@ LEAST_CONFIDENCE, _LEAST_AGREEMENT = 0.6, 0.7  # in all, and among readings
 _FALSE_PREMISE = 0.1  # the weight of a world, or a reading, in which "the" fails
 _DIRECTIONS = ("left of", "right of", "in front of", "behind", "above", "below")
 _PLURALS = ("are", "things", "objects", "items", "everything")
+_MOST_DOUBTFUL = 5  # objects. Among more, the nearest thing is seldom found and rightly named
 _MOST_LISTED, _GUESSED = 4, 0.01
 
 
@@ -132,6 +133,8 @@ def voted(read: Read, worlds: Worlds) -> Vote:
         reason = "not understood"
     elif any(lists) and (NAME, answer) in read.question.labels:
         reason = "no other name"
+    elif any(lists) and asks_for_neighbour(read, programs) and worlds.doubtful > _MOST_DOUBTFUL:
+        reason = "cluttered"
     elif shares[answer] < LEAST_CONFIDENCE:
         reason = "unsure"
     return Vote(answer, shares, reason, shown, shown)
