@@ -199,9 +199,9 @@ def test_the_thing_beside_a_bed_is_not_the_pillow_on_it(shipped):
     room = [Planted("bed", (0.3, 0.4, 0.9, 0.9)), Planted("pillow", (0.35, 0.5, 0.5, 0.6))]
     ask = asker([*room, Planted("lamp", (0.1, 0.4, 0.2, 0.7))], shipped)
     assert ask("What is left of the bed?").answer == "lamp"
-    clutter = [Planted("book", (0.1 * n, 0, 0.1 * n + 0.05, 0.1), 0.4) for n in range(6)]
+    clutter = [Planted("book", (0.1 * n, 0, 0.1 * n + 0.05, 0.1)) for n in range(4)]
     ask = asker([*room, Planted("lamp", (0.1, 0.4, 0.2, 0.7)), *clutter], shipped)
-    assert "Too much is in the picture" in ask("What is left of the bed?").reason
+    assert "Too many things" in ask("What is left of the bed?").reason
 
 
 def test_a_close_call_between_two_boxes_is_declined(shipped):

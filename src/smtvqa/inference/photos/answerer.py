@@ -225,7 +225,7 @@ def _doubt_in_words(vote: Vote, shown: _Shown, typed: Sequence[str]) -> str:
         case "no other name":
             return f'It has no closer name for it than "{vote.answer}". Offer two, joined by "or".'
         case "cluttered":
-            return f"Too much is in the picture to name that. {_TRY}"
+            return f"Too many things lie that way to name the next one. {_TRY}"
         case "unsure":
             return f"It is not sure enough of what it sees: {' or '.join(likeliest)}."
     return f"It does not understand the form of this question. {_TRY}"

@@ -21,7 +21,7 @@ LEAST_CONFIDENCE, _LEAST_AGREEMENT = 0.6, 0.7  # in all, and among readings
 _FALSE_PREMISE = 0.1  # the weight of a world, or a reading, in which "the" fails
 _DIRECTIONS = ("left of", "right of", "in front of", "behind", "above", "below")
 _PLURALS = ("are", "things", "objects", "items", "everything")
-_MOST_DOUBTFUL = 5  # objects. Among more, the nearest thing is seldom found and rightly named
+_MOST_NEIGHBOURS = 3.2  # on average. Among more, the nearest is seldom found and rightly named
 _MOST_LISTED, _GUESSED = 4, 0.01
 
 
@@ -133,11 +133,16 @@ def voted(read: Read, worlds: Worlds) -> Vote:
         reason = "not understood"
     elif any(lists) and (NAME, answer) in read.question.labels:
         reason = "no other name"
-    elif any(lists) and asks_for_neighbour(read, programs) and worlds.doubtful > _MOST_DOUBTFUL:
+    elif any(lists) and asks_for_neighbour(read, programs) and _is_crowded(worlds, programs):
         reason = "cluttered"
     elif shares[answer] < LEAST_CONFIDENCE:
         reason = "unsure"
     return Vote(answer, shares, reason, shown, shown)
+
+
+def _is_crowded(worlds: Worlds, programs: Programs) -> bool:
+    machine = Machine(programs, worlds.objects, np.arange(len(worlds.weights_W))).run()
+    return bool(worlds.weights_W @ size(machine.set_R) > _MOST_NEIGHBOURS)
 
 
 def _uses_every_name(read: Read, program: Programs) -> bool:

@@ -28,7 +28,6 @@ _LEAST_DRAWN = 0.4  # of worlds have each noun, so that an unlikely one can stil
 _ASKED, _EVERYDAY, _OFFERED = 1, 2, 3  # "What animal is this?" wants no "animal" for an answer
 _BOX_ERROR = 0.04  # of each edge, as a share of the box's side
 _OFF_CENTRE = 1 / 6  # from here on, a box lies in an outer third of the picture
-_DOUBTFUL = 0.4  # from an even chance
 _SLIGHT = 1e-9
 _SIZES, _LARGE_ALONE = ("large", "small"), 0.05  # as a share of the picture
 
@@ -57,11 +56,6 @@ class Worlds:
         """Higher for a world that is more like the others."""
         usual_NV = np.einsum("w,wnv->nv", self.weights_W, self.labels_WNV)
         return -np.abs(self.labels_WNV - usual_NV).sum(axis=(1, 2))
-
-    @property
-    def doubtful(self) -> int:
-        """How many boxes may or may not be objects."""
-        return int(np.count_nonzero(abs(self.weights_W @ self.real_WN - 0.5) < _DOUBTFUL))
 
     def alone(self, world: int) -> Self:
         """With only the objects that it has."""
