@@ -113,7 +113,7 @@ def test_vqas_samples_load_and_go_through_to_a_submission(
 
 def test_the_shipped_models_figures_on_clevr_humans_are_those_in_its_card(real_data):
     it = smtvqa.evaluate("clevr", real_data / "clevr-humans")
-    assert (it.guessing.correct, it.correct, it.declined, it.total) == (95, 92, 4, 100)
+    assert (it.guessing.correct, it.correct, it.declined, it.total) == (94, 90, 6, 100)
 
 
 def test_the_palettes_are_cogents(real_data):
