@@ -5,6 +5,7 @@ A relation's entry (i, j) says whether j is so related to i. B pictures, N regio
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Self
 
 import torch
 import torch.nn.functional as F
@@ -160,6 +161,14 @@ class PhotoLayout(Layout):
     Positions are the boxes' centres, and depth goes by their lower edges.
     """
 
+    @classmethod
+    def of(
+        cls, labels_BNV: Tensor, boxes_BN4: Tensor, real_BN: Tensor, attributes: Attributes
+    ) -> Self:
+        left, top, right, bottom = boxes_BN4.unbind(-1)
+        centres_BN2 = torch.stack([left + right - 1, 1 - top - bottom], dim=-1) * real_BN[..., None]
+        return cls(labels_BNV, boxes_BN4, centres_BN2, real_BN, attributes)
+
     @cached_property
     def relations_BRNN(self) -> Tensor:
         left, top, right, bottom = self.boxes_BN4.unbind(-1)
@@ -228,9 +237,7 @@ def layout_named(
 ) -> Layout:
     if name == GROUND:
         return Layout(labels_BNV, boxes_BN4, positions_BN2, real_BN, attributes)
-    left, top, right, bottom = boxes_BN4.unbind(-1)
-    centres_BN2 = torch.stack([left + right - 1, 1 - top - bottom], dim=-1) * real_BN[..., None]
-    return PhotoLayout(labels_BNV, boxes_BN4, centres_BN2, real_BN, attributes)
+    return PhotoLayout.of(labels_BNV, boxes_BN4, real_BN, attributes)
 
 
 def _excess(values_BN: Tensor) -> Tensor:

@@ -45,11 +45,8 @@ class Worlds:
     @cached_property
     def objects(self) -> Objects:
         boxes_WN4 = torch.tensor(self.boxes_N4 + self.shifts_WN4).float()
-        positions_WN2 = (boxes_WN4[..., :2] + boxes_WN4[..., 2:] - 1) * torch.tensor([1, -1])
         labels_WNV, real_WN = torch.tensor(self.labels_WNV).float(), torch.tensor(self.real_WN)
-        return Objects.of(
-            PhotoLayout(labels_WNV, boxes_WN4, positions_WN2, real_WN, self.attributes)
-        )
+        return Objects.of(PhotoLayout.of(labels_WNV, boxes_WN4, real_WN, self.attributes))
 
     @cached_property
     def typical_W(self) -> Floats:
